@@ -9,8 +9,8 @@ import argparse
 import sys
 
 from diastole.dsa import cost
+from diastole.dsa.cost.technology import load_technology
 from diastole.dsa.hardware import PRESETS
-from diastole.dsa.technology import load_technology
 from diastole.rtl.synthesis.flow import synthesize
 from diastole.rtl.synthesis.structure import FIT_MACHINES, machines
 

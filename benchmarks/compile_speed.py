@@ -22,9 +22,9 @@ from scale_sim import scale_sim_cycles
 
 from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.importers.load import load_workload
-from diastole.compiler.library.builder import Builder
-from diastole.compiler.library.catalog import build
 from diastole.compiler.pipeline import compile_workload
+from diastole.compiler.workloads.builder import Builder
+from diastole.compiler.workloads.catalog import build
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
 from diastole.loop.space import DEFAULT_VARY

@@ -12,9 +12,9 @@ from pathlib import Path
 import peers
 
 from diastole.compiler.dsl.workload import Workload
-from diastole.compiler.library.catalog import build
 from diastole.compiler.options import EFFORTS, Options
 from diastole.compiler.pipeline import compile_workload
+from diastole.compiler.workloads.catalog import build
 from diastole.dsa.hardware import PRESETS
 
 SWITCHES = {

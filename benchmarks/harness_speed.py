@@ -16,9 +16,9 @@ from pathlib import Path
 from diastole.compiler.importers.load import load_workload
 from diastole.compiler.pipeline import compile_workload
 from diastole.dsa.hardware import PRESETS
-from diastole.sim import build, toolchain
-from diastole.sim.export import export
-from diastole.sim.harness import Job, run_many
+from diastole.sim.handoff.export import export
+from diastole.sim.verilator import build, toolchain
+from diastole.sim.verilator.harness import Job, run_many
 
 SIMULATED_CYCLES = 1_000_000
 

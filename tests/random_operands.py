@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from diastole.dsa import isa
-from diastole.sim.semantics.nest import Box, both, signed
+from diastole.sim.iss.nest import Box, both, signed
 
 
 class NoRoomError(Exception):

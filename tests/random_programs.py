@@ -17,11 +17,11 @@ from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
 from diastole.dsa.isa import Place, Region, Span, Storage, Stream
 from diastole.dsa.program import TENSOR_ALIGNMENT, Program, Slot
 from diastole.sim import iss
-from diastole.sim.semantics.chip import DTYPES, Chip
-from diastole.sim.semantics.legality import places
-from diastole.sim.semantics.matrix import run_matrix
-from diastole.sim.semantics.nest import signed
-from diastole.sim.semantics.vector import run_transpose, run_vector
+from diastole.sim.iss.chip import DTYPES, Chip
+from diastole.sim.iss.legality import places
+from diastole.sim.iss.matrix import run_matrix
+from diastole.sim.iss.nest import signed
+from diastole.sim.iss.vector import run_transpose, run_vector
 from tests.random_operands import Arena, NoRoomError, Operands, used_lanes, whole
 
 KINDS = ("load", "store", "halo", "matrix", "vector", "transpose", "table")

@@ -10,8 +10,8 @@ import argparse
 from truth import WORK, model
 
 from diastole.dsa import cost
+from diastole.dsa.cost.technology import load_technology
 from diastole.dsa.hardware import Hardware
-from diastole.dsa.technology import load_technology
 from diastole.loop.search import explore, sweep
 from diastole.loop.space import DEFAULT_VARY
 from diastole.loop.study import Limits, Study

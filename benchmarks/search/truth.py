@@ -16,7 +16,7 @@ import numpy as np
 from diastole.compiler.importers.load import load_workload
 from diastole.compiler.pipeline import compile_workload
 from diastole.dsa import cost
-from diastole.dsa.events import Events
+from diastole.dsa.cost.events import Events
 from diastole.loop import pareto
 from diastole.loop.evaluate import layer_events
 from diastole.loop.pool import Pool

@@ -12,9 +12,9 @@ from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.host import Port, input_ports, output_ports
 from diastole.compiler.importers.load import load_workload
 from diastole.compiler.layers import LayerInfo, inspect_workload
-from diastole.compiler.library.catalog import BUILTINS, Builtin
 from diastole.compiler.options import Options
 from diastole.compiler.pipeline import Compiled, compile_workload
+from diastole.compiler.workloads.catalog import BUILTINS, Builtin
 from diastole.dsa.errors import UserError
 from diastole.dsa.files import read_text, write_atomic
 

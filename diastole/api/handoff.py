@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from diastole.api import File, Log, destinations, quiet
 from diastole.api.machines import Machine, load_hardware, save_beside
+from diastole.dsa.cost.technology import Technology, load_technology
+from diastole.dsa.cost.technology_file import format_technology
 from diastole.dsa.errors import UserError
 from diastole.dsa.files import write_atomic
-from diastole.dsa.technology import Technology, load_technology
-from diastole.dsa.technology_file import format_technology
 
 if TYPE_CHECKING:
     from diastole.api.compiling import Source
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from diastole.compiler.host import Array
     from diastole.compiler.pipeline import Compiled
     from diastole.rtl.synthesis.flow import Synthesis
-    from diastole.sim.toolchain import Finding
+    from diastole.sim.verilator.toolchain import Finding
 
 VERILOG_FILE = "diastole_top.v"
 EXTRAS = {
@@ -61,7 +61,7 @@ def export(
     from diastole.api.compiling import compile
     from diastole.api.executable import Executable
     from diastole.compiler.pipeline import Compiled
-    from diastole.sim import export as folder
+    from diastole.sim.handoff import export as folder
 
     _check_export_folder(out)
     exported: dict[str, Compiled] = {}
@@ -127,7 +127,7 @@ def calibrate(
 
 def doctor(*, install: bool = False, log: Log = quiet) -> "tuple[Finding, ...]":
     """What was found of the RTL tools and the extras. `install` first gets a missing Verilator."""
-    from diastole.sim import toolchain
+    from diastole.sim.verilator import toolchain
 
     if install:
         toolchain.require(log)

@@ -70,7 +70,9 @@ class Job:
 
     def run_on_rtl(self, stalls: int | None, waves: File | None, log: Log) -> int:
         """The RTL's cycles, once its values and, without stalls, its cycles have been checked."""
-        from diastole.sim.harness import run_rtl  # Amaranth and cocotb take long to import.
+        from diastole.sim.verilator.harness import (
+            run_rtl,
+        )  # Amaranth and cocotb take long to import.
 
         name, promised = self._executable.name, self._executable.cycles
         trace = None if waves is None else Path(waves)

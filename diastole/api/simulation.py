@@ -14,15 +14,16 @@ from diastole.api.job import Job
 from diastole.api.machines import Machine, load_hardware
 from diastole.compiler.host import Array
 from diastole.compiler.layers import LayerReport
-from diastole.compiler.library.catalog import is_builtin
 from diastole.compiler.options import Options
 from diastole.compiler.pipeline import Compiled
-from diastole.dsa import bundle, cost, devices
+from diastole.compiler.workloads.catalog import is_builtin
+from diastole.dsa import bundle, cost
+from diastole.dsa.cost import devices
+from diastole.dsa.cost.technology import Technology, load_technology
 from diastole.dsa.errors import UserError, suggestion
 from diastole.dsa.files import write_atomic
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.program import Program
-from diastole.dsa.technology import Technology, load_technology
 from diastole.loop import advice
 from diastole.loop.study import ENGINES, check_whole
 

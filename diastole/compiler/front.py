@@ -13,9 +13,9 @@ from diastole.compiler.graph.fusion import fuse
 from diastole.compiler.graph.layout import Layouts, Shape
 from diastole.compiler.graph.slicing import slice_stage
 from diastole.compiler.graph.stages import Graph
+from diastole.compiler.nest.lowering import lower
+from diastole.compiler.nest.nest import Nest
 from diastole.compiler.options import Options
-from diastole.compiler.schedule.lowering import lower
-from diastole.compiler.schedule.nest import Nest
 from diastole.dsa.hardware import Hardware
 
 MOST_POOLED_POINTS = 64

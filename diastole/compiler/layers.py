@@ -9,7 +9,7 @@ from diastole.compiler.front import lower_workload
 from diastole.compiler.graph.stages import Graph, Stage, points
 from diastole.compiler.options import Options
 from diastole.compiler.schedule.residency import Residency, size_bytes
-from diastole.dsa.events import count_events
+from diastole.dsa.cost.events import count_events
 from diastole.dsa.hardware import BANDWIDTH_STEPS, Hardware
 from diastole.dsa.program import Program
 from diastole.sim.timing import Timing

@@ -12,9 +12,9 @@ from diastole.compiler.layers import LayerReport
 from diastole.compiler.options import Options
 from diastole.compiler.pipeline import Compiled, compile_workload
 from diastole.dsa import cost
+from diastole.dsa.cost.events import Events, count_events
+from diastole.dsa.cost.technology import Technology
 from diastole.dsa.errors import MismatchError
-from diastole.dsa.events import Events, count_events
-from diastole.dsa.technology import Technology
 from diastole.loop.records import Crash, Measurement, Outcome, Request
 from diastole.loop.space import Design
 from diastole.loop.workers.base import Log
@@ -68,7 +68,7 @@ class Evaluator:
 
     def _run_rtl(self, compiled: Compiled, log: Log) -> tuple[int | None, str | None]:
         """The RTL's cycles, and how it disagrees with the timing model or the DSL, if it does."""
-        from diastole.sim import harness  # Amaranth and cocotb take long to import.
+        from diastole.sim.verilator import harness  # Amaranth and cocotb take long to import.
 
         inputs = self.workload.random_inputs(0)
         try:

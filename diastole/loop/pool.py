@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from diastole.dsa import cost
+from diastole.dsa.cost.technology import Device, Technology
 from diastole.dsa.errors import UserError
-from diastole.dsa.technology import Device, Technology
 from diastole.loop.records import Trial
 from diastole.loop.space import Design, Place, Space
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.importers.load import load_workload
 from diastole.compiler.layers import inspect_workload
-from diastole.dsa.technology import device, load_technology
+from diastole.dsa.cost.technology import device, load_technology
 from diastole.loop import versions
 from diastole.loop.evaluate import Evaluator
 from diastole.loop.pool import Gate

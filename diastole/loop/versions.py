@@ -14,7 +14,9 @@ def digest(*parts: object) -> str:
 
 
 def compiler_version() -> str:
-    return _hash_sources("dsa/**/*.py", "compiler/**/*.py", "sim/timing*.py", "loop/evaluate.py")
+    return _hash_sources(
+        "dsa/**/*.py", "compiler/**/*.py", "sim/timing/**/*.py", "loop/evaluate.py"
+    )
 
 
 def rtl_version() -> str:

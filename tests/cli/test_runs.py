@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import diastole
-from diastole.sim import harness
 from diastole.sim.timing import time_program
+from diastole.sim.verilator import harness
 from tests.kernels import MACS, kernel_values, write_kernel
 from tests.machines import SMALL
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from diastole import dsl
-from diastole.compiler.library.builder import LINEAR, Builder
-from diastole.compiler.library.catalog import build
 from diastole.compiler.options import EFFORTS, Options
 from diastole.compiler.pipeline import LEVELS, compile_workload
 from diastole.compiler.schedule import search
+from diastole.compiler.workloads.builder import LINEAR, Builder
+from diastole.compiler.workloads.catalog import build
 from diastole.dsa.hardware import PRESETS
 from tests.compiler.checks import assert_matches_evaluator
 from tests.machines import SMALL, TINY

@@ -9,9 +9,9 @@ import pytest
 import tomli_w
 
 from diastole.compiler.importers.load import load_workload
-from diastole.compiler.library.catalog import build
 from diastole.compiler.options import Options
 from diastole.compiler.pipeline import compile_workload
+from diastole.compiler.workloads.catalog import build
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import PRESETS
 from tests.compiler.checks import assert_matches_evaluator

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from diastole.compiler.library.catalog import build
 from diastole.compiler.pipeline import compile_workload
+from diastole.compiler.workloads.catalog import build
 from diastole.dsa.hardware import PRESETS
 
 PEERS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "peers.py"))

@@ -3,13 +3,13 @@ import dataclasses
 import pytest
 
 from diastole.dsa import cost
+from diastole.dsa.cost.events import Events
+from diastole.dsa.cost.formula import Formula
+from diastole.dsa.cost.macros import Macro
+from diastole.dsa.cost.technology import EnergyCosts, Technology, device, load_technology
+from diastole.dsa.cost.technology_file import shipped_names
 from diastole.dsa.errors import UserError
-from diastole.dsa.events import Events
-from diastole.dsa.formula import Formula
 from diastole.dsa.hardware import KNOBS, MEMORY_KNOBS, Hardware
-from diastole.dsa.macros import Macro
-from diastole.dsa.technology import EnergyCosts, Technology, device, load_technology
-from diastole.dsa.technology_file import shipped_names
 from tests.random_programs import random_hardware
 
 REF16 = Hardware()

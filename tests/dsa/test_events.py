@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from diastole.dsa import isa
-from diastole.dsa.events import count_events, instruction_events
+from diastole.dsa.cost.events import count_events, instruction_events
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.program import Program
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from diastole.dsa.macros import Macro, tile
+from diastole.dsa.cost.macros import Macro, tile
 
 
 def macro(words, bits, area_um2, ports=1, mask_bits=1, read_pj=1.0):

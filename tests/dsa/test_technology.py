@@ -4,11 +4,11 @@ import pytest
 import tomli_w
 
 from diastole.dsa.cost import area
+from diastole.dsa.cost.technology import DEVICES, device, load_technology
+from diastole.dsa.cost.technology_file import SHIPPED, format_technology, shipped_names
 from diastole.dsa.errors import UserError
 from diastole.dsa.files import read_toml
 from diastole.dsa.hardware import Hardware
-from diastole.dsa.technology import DEVICES, device, load_technology
-from diastole.dsa.technology_file import SHIPPED, format_technology, shipped_names
 
 
 def edited(folder, keys, value):

@@ -13,8 +13,8 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from diastole.dsa.cost.technology import device, load_technology
 from diastole.dsa.errors import UserError
-from diastole.dsa.technology import device, load_technology
 from diastole.loop import search
 from diastole.loop.pool import Gate
 from diastole.loop.problem import Problem

@@ -16,16 +16,16 @@ from diastole.compiler.importers.load import load_workload
 from diastole.compiler.options import Options
 from diastole.compiler.pipeline import compile_workload
 from diastole.dsa import cost
+from diastole.dsa.cost.technology import load_technology
+from diastole.dsa.cost.technology_file import format_technology
 from diastole.dsa.errors import MismatchError
-from diastole.dsa.technology import load_technology
-from diastole.dsa.technology_file import format_technology
 from diastole.loop import evaluate, versions
 from diastole.loop.problem import load_problem
 from diastole.loop.search import explore, sweep
 from diastole.loop.study import Study
 from diastole.loop.study_file import load_study
 from diastole.loop.workers import shipping
-from diastole.sim import harness
+from diastole.sim.verilator import harness
 from tests.loop.synthetic import ROOT
 from tests.machines import SMALL
 
@@ -127,7 +127,7 @@ def test_scores_are_keyed_by_workload_technology_clock_and_compiler(tmp_path, mo
 
 def test_an_edit_to_any_module_behind_a_score_changes_the_compilers_version(tmp_path, monkeypatch):
     script = (
-        "import sys, diastole.compiler.pipeline, diastole.dsa.cost, diastole.dsa.events\n"
+        "import sys, diastole.compiler.pipeline, diastole.dsa.cost, diastole.dsa.cost.events\n"
         "print(*(m.__file__ for n, m in sys.modules.items() if 'diastole.' in n), sep='\\n')"
     )
     listed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

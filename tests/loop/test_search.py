@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from diastole.dsa import cost
+from diastole.dsa.cost.technology import device, load_technology
 from diastole.dsa.errors import MismatchError, UserError
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.hardware_file import load_hardware
-from diastole.dsa.technology import device, load_technology
 from diastole.loop.search import sweep
 from diastole.loop.study import Limits, StudyWorkload
 from diastole.loop.summary import load_result

@@ -5,7 +5,7 @@ import pytest
 
 from diastole.dsa import isa
 from diastole.dsa.isa import Place, Span, Storage
-from diastole.sim.harness import Job, run_many
+from diastole.sim.verilator.harness import Job, run_many
 from tests.sim.programs import X, bank, load, program, store, stream, vector
 
 SUMS = Place(0, 0, 1)

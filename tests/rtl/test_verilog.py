@@ -6,13 +6,13 @@ import subprocess
 
 import pytest
 
-from diastole.compiler.library.catalog import build
 from diastole.compiler.pipeline import compile_workload
+from diastole.compiler.workloads.catalog import build
 from diastole.dsa.hardware import KNOBS, MEMORY_KNOBS, PRESETS, Hardware
 from diastole.dsa.memories import memories
 from diastole.rtl.verilog import TOP_MODULE, generate
-from diastole.sim import toolchain
-from diastole.sim.build import cached_verilog
+from diastole.sim.verilator import toolchain
+from diastole.sim.verilator.build import cached_verilog
 from tests.machines import SMALL, TINY
 
 BASE = TINY.replace(cols=4, vector_lanes=2, scratchpad_kib=8, banks=4, memory_bytes_per_cycle=2)

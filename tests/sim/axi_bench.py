@@ -7,7 +7,7 @@ import cocotb
 from cocotb.clock import Clock
 from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiRam
 
-from diastole.sim.bench import PERIOD_NS, Host
+from diastole.sim.verilator.bench import PERIOD_NS, Host
 
 
 def pauses(seed):

@@ -13,8 +13,8 @@ import numpy as np
 from diastole.compiler.pipeline import compile_workload
 from diastole.dsa.disassembly import disassemble
 from diastole.sim import iss
-from diastole.sim.harness import Job, run_many
 from diastole.sim.timing import time_program
+from diastole.sim.verilator.harness import Job, run_many
 from tests.machines import MACHINES
 from tests.random_programs import KINDS, random_hardware, random_memory, random_program
 

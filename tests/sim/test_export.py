@@ -6,8 +6,9 @@ import pytest
 
 from diastole.dsa import bundle
 from diastole.dsa.errors import UserError
-from diastole.sim import iss, toolchain
-from diastole.sim.export import export, identifiers
+from diastole.sim import iss
+from diastole.sim.handoff.export import export, identifiers
+from diastole.sim.verilator import toolchain
 from tests.machines import SMALL, TINY
 from tests.random_programs import random_program
 

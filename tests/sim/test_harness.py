@@ -13,9 +13,9 @@ from diastole.dsa import isa
 from diastole.dsa.encoding import encode, instruction_offsets
 from diastole.dsa.errors import MismatchError, UserError
 from diastole.dsa.registers import Status
-from diastole.sim import build, harness
-from diastole.sim.harness import Fault, Job, run_many, run_rtl
 from diastole.sim.timing import time_program
+from diastole.sim.verilator import build, harness
+from diastole.sim.verilator.harness import Fault, Job, run_many, run_rtl
 from tests.machines import MACHINES, SMALL, TINY
 from tests.sim.campaign import check, differences, random_job
 from tests.sim.programs import X, bank, copy, program, store, stream, vector
@@ -127,7 +127,8 @@ def test_the_memory_knobs_share_a_build_that_needs_no_new_verilog():
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_no_simulator_outlives_its_harness(number, tmp_path):
     script = (
-        "import signal; from diastole.sim import harness; from tests.sim.programs import *;"
+        "import signal; from diastole.sim.verilator import harness;"
+        "from tests.sim.programs import *;"
         "signal.signal(signal.SIGINT, signal.default_int_handler); harness._PROGRESS_SECONDS = 0;"
         "harness.run_rtl(program(vector((4095, 4095, 99), stream(bank(1)), 0)), {'x': X})"
     )

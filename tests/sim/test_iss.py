@@ -7,8 +7,8 @@ from diastole.dsa import isa
 from diastole.dsa.errors import UserError
 from diastole.dsa.isa import Guard, Place, Region, Span, Storage
 from diastole.sim import iss
-from diastole.sim.semantics import matrix, transfer
-from diastole.sim.semantics import vector as vector_semantics
+from diastole.sim.iss import matrix, transfer
+from diastole.sim.iss import vector as vector_semantics
 from tests.machines import SMALL, TINY
 from tests.random_programs import random_hardware, random_program
 from tests.sim.programs import X, bank, copy, load, program, store, stream, vector

@@ -7,7 +7,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from diastole.compiler.importers.load import load_workload
 from diastole.compiler.pipeline import compile_workload
 from diastole.dsa.hardware import PRESETS
-from diastole.sim.harness import Job, run_many
+from diastole.sim.verilator.harness import Job, run_many
 from tests.machines import FPGA, SMALL
 
 MACHINES = [

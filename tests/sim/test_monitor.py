@@ -1,7 +1,7 @@
 import subprocess
 from pathlib import Path
 
-from diastole.sim import build, toolchain
+from diastole.sim.verilator import build, toolchain
 
 
 def test_the_monitor_catches_each_broken_axi_rule(tmp_path):

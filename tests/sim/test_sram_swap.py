@@ -5,7 +5,7 @@ import re
 import pytest
 
 from diastole.dsa.memories import memories
-from diastole.sim import build
+from diastole.sim.verilator import build
 from tests.machines import SMALL
 from tests.sim.campaign import check, random_job
 

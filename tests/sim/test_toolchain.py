@@ -12,9 +12,10 @@ import pytest
 
 import diastole
 from diastole.dsa.errors import UserError
-from diastole.sim import build, cache, iss, toolchain
-from diastole.sim.export import export
-from diastole.sim.processes import ToolError, run_all
+from diastole.sim import iss
+from diastole.sim.handoff.export import export
+from diastole.sim.verilator import build, cache, toolchain
+from diastole.sim.verilator.processes import ToolError, run_all
 from tests.kernels import kernel_values, write_kernel
 from tests.machines import TINY
 from tests.sim.campaign import check, random_job
@@ -70,7 +71,7 @@ def test_the_model_engine_needs_no_tools(bare_machine):
 def test_a_killed_fill_is_started_afresh(tmp_path):
     folder = tmp_path / "a b" / "entry"
     killed = (
-        "import os, pathlib, sys; from diastole.sim.cache import provide;"
+        "import os, pathlib, sys; from diastole.sim.verilator.cache import provide;"
         "provide(pathlib.Path(sys.argv[1]), lambda f: ((f / 'half').touch(), os._exit(9)), print)"
     )
     assert subprocess.run([sys.executable, "-c", killed, folder]).returncode == 9
@@ -155,7 +156,7 @@ def test_two_processes_share_one_build_in_an_empty_cache(tmp_path, monkeypatch):
 @pytest.mark.verify
 def test_with_no_tools_at_all_and_a_killed_installation_the_rtl_runs(bare_machine):
     tools = bare_machine / "my cache" / "tools"
-    script = "from diastole.sim import toolchain; toolchain.require(print)"
+    script = "from diastole.sim.verilator import toolchain; toolchain.require(print)"
     with subprocess.Popen([sys.executable, "-c", script]) as installer:
         while installer.poll() is None and not any(tools.glob("bin/*")):
             time.sleep(0.01)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from diastole.sim.harness import _keep_waves
+from diastole.sim.verilator.harness import _keep_waves
 
 
 @pytest.fixture

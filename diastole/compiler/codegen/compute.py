@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 
 from diastole.compiler.codegen.tile import Tile, padded
-from diastole.compiler.schedule.nest import Access, Location, Slot, Step
+from diastole.compiler.nest.nest import Access, Location, Slot, Step
 from diastole.dsa import isa
 
 STORAGE = {1: isa.Storage.I8, 2: isa.Storage.I16, 4: isa.Storage.I32}

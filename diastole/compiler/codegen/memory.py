@@ -9,8 +9,8 @@ import numpy as np
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph.folding import constant
 from diastole.compiler.graph.stages import Graph
+from diastole.compiler.nest.nest import Nest, Operand
 from diastole.compiler.schedule.footprint import packed_order
-from diastole.compiler.schedule.nest import Nest, Operand
 from diastole.compiler.schedule.residency import size_bytes
 from diastole.dsa.errors import UserError
 from diastole.dsa.isa import Region

@@ -9,8 +9,8 @@ from diastole.compiler.codegen.memory import ExternalMemory
 from diastole.compiler.codegen.tile import Tile
 from diastole.compiler.codegen.transfers import Transfers
 from diastole.compiler.dsl import ir
-from diastole.compiler.schedule.nest import Access, Step, Use
-from diastole.compiler.schedule.passes import Pass
+from diastole.compiler.nest.nest import Access, Step, Use
+from diastole.compiler.nest.passes import Pass
 from diastole.dsa import isa
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from diastole.compiler.codegen.assembler import Assembler
-from diastole.compiler.schedule.nest import Access, Slot
+from diastole.compiler.nest.nest import Access, Slot
 from diastole.compiler.schedule.plan import Planner, Tiling
 from diastole.dsa import isa
 

@@ -5,8 +5,8 @@ import math
 
 from diastole.compiler.codegen.memory import ExternalMemory, Home, aligned, tiled_constant
 from diastole.compiler.codegen.tile import Tile, padded
+from diastole.compiler.nest.nest import Use
 from diastole.compiler.schedule.footprint import beats
-from diastole.compiler.schedule.nest import Use
 from diastole.dsa import isa
 
 _NO_LOOPS = (1,) * isa.TRANSFER_LOOPS, (0,) * isa.TRANSFER_LOOPS, (0,) * isa.TRANSFER_LOOPS

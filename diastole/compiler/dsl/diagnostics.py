@@ -7,7 +7,12 @@ from typing import Any
 
 from diastole.dsa.errors import UserError
 
-_LANGUAGE = ("diastole.compiler.dsl.", "diastole.compiler.library.", "functools.")
+_LANGUAGE = (
+    "diastole.compiler.dsl.",
+    "diastole.compiler.quantized.",
+    "diastole.compiler.workloads.",
+    "functools.",
+)
 """Modules whose frames lie between the user's code and a check."""
 
 

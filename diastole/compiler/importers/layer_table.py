@@ -8,9 +8,9 @@ import numpy as np
 from diastole import dsl
 from diastole.compiler.importers import limits
 from diastole.compiler.importers.table_rows import CONVOLUTION, GEMM, Row, read_table
-from diastole.compiler.library import quantized as layers
-from diastole.compiler.library.quantized import Quantized, Weights, Window
-from diastole.compiler.library.quantized_scales import Grid
+from diastole.compiler.quantized import layers
+from diastole.compiler.quantized.layers import Quantized, Weights, Window
+from diastole.compiler.quantized.scales import Grid
 from diastole.dsa.errors import UserError
 
 _UNIT = Grid(1.0)

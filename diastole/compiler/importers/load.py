@@ -42,7 +42,7 @@ def load_workload(
 
         return import_onnx(path, shapes=given, calibrate=samples, allow_host=allow_host)
     if suffix == ".mlir":
-        from diastole.compiler.importers.mlir import import_mlir
+        from diastole.compiler.importers.mlir.importer import import_mlir
 
         workload = import_mlir(path, shapes=given)
     else:
@@ -63,7 +63,7 @@ def _load_with_fixed_shapes(spec: str | os.PathLike[str], path: Path, suffix: st
         from diastole.compiler.importers.script import import_script
 
         return import_script(path)
-    from diastole.compiler.library import catalog
+    from diastole.compiler.workloads import catalog
 
     name = os.fspath(spec)
     looks_like_a_file = os.path.exists(path) or path.name != name or suffix[1:2].isalpha()

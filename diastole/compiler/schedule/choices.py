@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache
 
-from diastole.compiler.schedule.nest import Loop, Role, Use
+from diastole.compiler.nest.nest import Loop, Role, Use
 from diastole.compiler.schedule.plan import DOUBLE, SHARED, SINGLE, Planner
 
 SMALL_PARAMETER_BYTES = 8192

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from diastole.compiler.nest.nest import Access, Slot, Step, Use
 from diastole.compiler.schedule.footprint import beats
-from diastole.compiler.schedule.nest import Access, Slot, Step, Use
 from diastole.compiler.schedule.plan import DOUBLE, Planner, Pool, Tiling
 from diastole.dsa import isa, latency
 from diastole.dsa.formats import WORD_BYTES, instruction_format, paging

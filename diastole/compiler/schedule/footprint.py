@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from diastole.compiler.schedule.nest import Operand
+from diastole.compiler.nest.nest import Operand
 from diastole.dsa.isa import MAX_COUNT, TRANSFER_LOOPS
 
 

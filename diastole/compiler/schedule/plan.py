@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from diastole.compiler.nest.nest import Nest, Role, Slot, Use
 from diastole.compiler.schedule import footprint
 from diastole.compiler.schedule.footprint import Footprint
-from diastole.compiler.schedule.nest import Nest, Role, Slot, Use
 from diastole.dsa import isa
 from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
 

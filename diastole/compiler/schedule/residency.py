@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph.stages import Begin, Graph, Stage
-from diastole.compiler.schedule.nest import Nest, Use
+from diastole.compiler.nest.nest import Nest, Use
 from diastole.compiler.schedule.plan import DOUBLE, SINGLE, Room
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import BANDWIDTH_STEPS, Hardware

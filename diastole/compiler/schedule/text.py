@@ -6,8 +6,8 @@ from typing import Any
 
 import tomli_w
 
+from diastole.compiler.nest.nest import Nest, Role, Use
 from diastole.compiler.schedule.choices import Wishes, tile_sizes
-from diastole.compiler.schedule.nest import Nest, Role, Use
 from diastole.compiler.schedule.plan import DOUBLE, SHARED, SINGLE, Schedule
 from diastole.dsa.errors import UserError, suggestion
 

@@ -8,14 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from diastole.dsa import devices
-from diastole.dsa.cost import fabric_for
-from diastole.dsa.devices import ECP5, Device
+from diastole.dsa.cost import devices, fabric_for
+from diastole.dsa.cost.devices import ECP5, Device
+from diastole.dsa.cost.formula import CONSTANT, Formula, variables
+from diastole.dsa.cost.technology import EnergyCosts, Technology, load_technology
+from diastole.dsa.cost.technology_file import fabric_um2
 from diastole.dsa.errors import UserError
-from diastole.dsa.formula import CONSTANT, Formula, variables
 from diastole.dsa.hardware import Hardware
-from diastole.dsa.technology import EnergyCosts, Technology, load_technology
-from diastole.dsa.technology_file import fabric_um2
 from diastole.rtl.synthesis import fpga
 from diastole.rtl.synthesis.cells import Cell, CellLibrary, read_cells
 from diastole.rtl.synthesis.flow import fit_to_fabric, map_and_time, silent

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from diastole.dsa import cost, devices
-from diastole.dsa.devices import ECP5, Device, Resources
+from diastole.dsa import cost
+from diastole.dsa.cost import devices
+from diastole.dsa.cost.devices import ECP5, Device, Resources
+from diastole.dsa.cost.technology import DEFAULT, Technology, load_technology
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.memories import memories
-from diastole.dsa.technology import DEFAULT, Technology, load_technology
 from diastole.rtl.synthesis import asic, fpga
 from diastole.rtl.synthesis.cells import CellLibrary, default_cells, read_cells
 from diastole.rtl.synthesis.hierarchy import Log

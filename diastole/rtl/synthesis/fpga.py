@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from diastole.dsa.devices import ECP5, XC7, Device, Resources
+from diastole.dsa.cost.devices import ECP5, XC7, Device, Resources
 from diastole.rtl.synthesis.hierarchy import TOP, Log, Netlist, Unit, count_cells, map_units, split
 from diastole.rtl.synthesis.paths import TimedPath
 from diastole.rtl.synthesis.tools import NEXTPNR_ECP5, RESULT, run_yosys

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from diastole.dsa.cost.macros import Macro
 from diastole.dsa.errors import UserError
-from diastole.dsa.macros import Macro
 from diastole.rtl.synthesis.liberty import Group, Liberty
 
 _SLEW_NS = 0.1

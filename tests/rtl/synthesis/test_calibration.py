@@ -2,8 +2,8 @@
 
 import pytest
 
+from diastole.dsa.cost.formula import Formula, variables
 from diastole.dsa.errors import UserError
-from diastole.dsa.formula import Formula, variables
 from diastole.rtl.synthesis.calibration import calibrate, fit
 from diastole.rtl.synthesis.hierarchy import split
 from diastole.rtl.synthesis.structure import FABRIC_MACHINES, FABRIC_TERMS, FIT_MACHINES, TERMS

@@ -3,8 +3,8 @@
 import pytest
 
 from diastole.dsa import cost
+from diastole.dsa.cost.technology import load_technology
 from diastole.dsa.hardware import PRESETS
-from diastole.dsa.technology import load_technology
 from diastole.rtl.synthesis.flow import synthesize
 from diastole.rtl.synthesis.structure import FABRIC_MACHINES, ROUTED_MACHINE
 

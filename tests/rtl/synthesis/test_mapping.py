@@ -2,7 +2,7 @@
 
 import pytest
 
-from diastole.dsa.devices import device
+from diastole.dsa.cost.devices import device
 from diastole.dsa.errors import UserError
 from diastole.rtl.synthesis import asic, fpga, tools
 from diastole.rtl.synthesis.cells import default_cells

@@ -24,7 +24,7 @@ from diastole.compiler.importers.floating.ops import (
     replaced,
     require,
 )
-from diastole.compiler.library.quantized_scales import split
+from diastole.compiler.quantized.scales import split
 
 Range = tuple[float, float]
 Reader = Callable[[tuple[dsl.Axis, ...]], dsl.Operand]

@@ -17,12 +17,9 @@ from diastole.compiler.importers.tflite.graph import (
     keep_or_drop,
     scales_of,
 )
-from diastole.compiler.library import quantized as layers
-from diastole.compiler.library import quantized_elementwise as elementwise
-from diastole.compiler.library import quantized_reductions as reductions
-from diastole.compiler.library import quantized_tables as tables
-from diastole.compiler.library.quantized import Pair, Quantized, Weights, Window
-from diastole.compiler.library.quantized_scales import Grid
+from diastole.compiler.quantized import elementwise, layers, reductions, tables
+from diastole.compiler.quantized.layers import Pair, Quantized, Weights, Window
+from diastole.compiler.quantized.scales import Grid
 from diastole.dsa.errors import UserError
 from diastole.dsa.fixed import Values
 

@@ -16,9 +16,9 @@ from diastole.compiler.importers.tflite.graph import (
 )
 from diastole.compiler.importers.tflite.movement import RESHAPES, new_shape
 from diastole.compiler.importers.tflite.reader import LOOKUPS, STORED_TYPES, Operator, Tensor
-from diastole.compiler.library import quantized_tables as tables
-from diastole.compiler.library.quantized_elementwise import apply_table
-from diastole.compiler.library.quantized_scales import INT8_RANGE, round_away
+from diastole.compiler.quantized import tables
+from diastole.compiler.quantized.elementwise import apply_table
+from diastole.compiler.quantized.scales import INT8_RANGE, round_away
 
 _WIDE = ("float32", *INTEGERS)
 _FLOAT_FUNCTIONS: dict[str, Callable[[tables.Floats], tables.Floats]] = {

@@ -11,8 +11,8 @@ from diastole.compiler.dsl import ir
 from diastole.compiler.dsl.evaluate import evaluate
 from diastole.compiler.host import Host, Port, Step
 from diastole.compiler.importers.tflite.reader import Array, Model, Operator, Tensor
-from diastole.compiler.library.quantized import Quantized, reshaped
-from diastole.compiler.library.quantized_scales import Grid
+from diastole.compiler.quantized.layers import Quantized, reshaped
+from diastole.compiler.quantized.scales import Grid
 from diastole.dsa.errors import UserError
 from diastole.dsa.fixed import INT32_MAX, INT32_MIN
 

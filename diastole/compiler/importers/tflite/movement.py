@@ -7,11 +7,11 @@ import numpy as np
 from diastole import dsl
 from diastole.compiler.importers.tflite.arithmetic import Translation
 from diastole.compiler.importers.tflite.graph import BYTES, Node, UnsupportedError, grid
-from diastole.compiler.library import quantized_movement as moves
-from diastole.compiler.library.quantized import reshaped
-from diastole.compiler.library.quantized_elementwise import apply_table
-from diastole.compiler.library.quantized_scales import round_away
-from diastole.compiler.library.quantized_tables import requantize_in_float
+from diastole.compiler.quantized import movement as moves
+from diastole.compiler.quantized.elementwise import apply_table
+from diastole.compiler.quantized.layers import reshaped
+from diastole.compiler.quantized.scales import round_away
+from diastole.compiler.quantized.tables import requantize_in_float
 from diastole.dsa.errors import UserError
 from diastole.dsa.fixed import Values
 

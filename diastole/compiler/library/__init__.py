@@ -1,1 +1,0 @@
-"""Operators and built-in workloads, written in the DSL and nothing else."""

@@ -1,0 +1,311 @@
+"""From a mapped stage to its loop nest."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from diastole.compiler.dsl import ir
+from diastole.compiler.graph import affine, contraction
+from diastole.compiler.graph.algebra import narrowest
+from diastole.compiler.graph.chains import MOST_GUARD_STRIDE, Chain, grow, guard_along
+from diastole.compiler.graph.layout import Shape
+from diastole.compiler.graph.stages import Ref, Stage, points
+from diastole.compiler.nest.nest import (
+    Access,
+    Bound,
+    Location,
+    Loop,
+    Nest,
+    Operand,
+    Role,
+    Slot,
+    Step,
+    Use,
+)
+from diastole.compiler.nest.passes import Pass, Temporary, select
+from diastole.dsa.isa import MAX_COUNT, TABLE_ENTRIES
+
+MOST_HALO_ELEMENTS = 64
+"""Reads of one tensor share a buffer if they lie in a box this small, as a stencil's do."""
+STAGING_REUSE = 4
+MOST_NAME_LETTERS = 32
+
+
+def lower(stage: Stage, shape: Shape) -> Nest:
+    return _Lowering(stage, shape).nest()
+
+
+def _unique(name: str, taken: Iterable[str]) -> str:
+    names = set(taken)
+    return next(
+        n for n in (name, *(f"{name}#{i + 2}" for i in range(len(names)))) if n not in names
+    )
+
+
+class _Lowering:
+    def __init__(self, stage: Stage, shape: Shape) -> None:
+        self.stage, self.shape, self.mapped = stage, shape, stage.mapped
+        self.chains = self._chains()
+        self.loop_of = {axis: n for n, (chain, _) in enumerate(self.chains) for axis in chain}
+        self.zeros = (0,) * len(self.chains)
+        self.lane, self.depth, self.transposed = (
+            self.loop_of[chain[0]] if chain else None
+            for chain in (self.mapped.lanes, self.mapped.depth, self.mapped.transposed)
+        )
+        self.operands: list[Operand] = []
+        self.accesses: dict[tuple[Ref, Use], Access] = {}
+        self.slots: list[Slot] = []
+
+    def _chains(self) -> list[tuple[Chain, Role]]:
+        """Outermost first, each pooled loop just inside the one whose windows it fills."""
+        stage, mapped = self.stage, self.mapped
+        refs = (*stage.refs, stage.target)
+        given = [chain for chain in (mapped.lanes, mapped.depth, mapped.transposed) if chain]
+        groups = (
+            (stage.axes, Role.SPATIAL),
+            (stage.pooled, Role.POOLED),
+            (stage.reduced, Role.REDUCED),
+        )
+        largest = max(refs, key=lambda ref: (not ref.packable, points(ref.axes)))
+        found: list[tuple[Chain, Role]] = []
+        for axes, role in groups:
+            if role is not Role.SPATIAL:
+                axes = tuple(sorted(axes, key=lambda axis: -abs(largest.strides.get(axis, 0))))
+            chains = [chain for chain in given if chain[0] in axes]
+            left = [axis for axis in axes if not any(axis in chain for chain in chains)]
+            while left:
+                chains.append(grow(left[-1], left, refs))
+                left = [axis for axis in left if axis not in chains[-1]]
+            place = {axis: number for number, axis in enumerate(axes)}
+            for chain in sorted(chains, key=lambda chain: place[chain[0]]):
+                reach = largest.strides.get(chain[0], 0) * points(chain)
+                around = [n for n, (c, _) in enumerate(found) if largest.strides.get(c[0]) == reach]
+                inside = role is Role.POOLED and around
+                found.insert(around[0] + 1 if inside else len(found), (chain, role))
+        return found
+
+    def nest(self) -> Nest:
+        stage = self.stage
+        inner, outer, total = self._passes()
+        array = contraction.operands(stage) if self.mapped.stationary else None
+        product = array and (
+            self._access(array[0], Use.STREAMED),
+            self._access(array[1], Use.STATIONARY),
+        )
+        sources = (source for made in inner + outer for source in made.sources)
+        self._share_buffers([source for source in sources if isinstance(source, Ref)])
+        if self.transposed is not None:
+            self._access(stage.refs[0], Use.VECTOR)
+        lookup = next((made.table for made in inner + outer if made.table), None)
+        table = self._table(lookup) if lookup else None
+        result = self._access(stage.target, Use.RESULT)
+        steps = self._steps(inner + outer, total, result)
+        partial = self._slot(total) if total and not array else None
+        return Nest(
+            stage, self._loops(), tuple(self.operands), self.lane, self.depth, product,
+            self.transposed, steps[: len(inner)], steps[len(inner) :], tuple(self.slots), partial,
+            table,
+        )  # fmt: skip
+
+    def _passes(self) -> tuple[list[Pass], list[Pass], Temporary | None]:
+        stage = self.stage
+        if self.transposed is not None:
+            return [], [], None
+        free, axes = stage.free, frozenset(stage.axes)
+        if not stage.reductions:
+            return [], select(stage.body, axes, free, {}), None
+        reduction, whole = stage.reductions[0], axes.union(stage.pooled)
+        inner = [] if self.mapped.stationary else _staged(select(reduction, whole, free, {}))
+        total = inner[-1].out if inner else Temporary(whole)
+        return inner, select(stage.body, axes, free, {reduction: total}), total
+
+    def _loops(self) -> tuple[Loop, ...]:
+        shape = self.shape
+        units = {self.transposed: shape.lanes, self.depth: shape.rows, self.lane: shape.lanes}
+        guards = [guard for access in self.accesses.values() for guard in access.guards]
+        loops: list[Loop] = []
+        for number, (chain, role) in enumerate(self.chains):
+            step = units.get(number, 1)
+            unit = shape.cols if number == self.lane and self.mapped.stationary else step
+            far = any(abs(guard.strides[number]) * unit > MOST_GUARD_STRIDE for guard in guards)
+            largest = step if far else MAX_COUNT * step // unit * unit
+            named = "*".join(dict.fromkeys(axis.name for axis in chain[::-1] if axis.name))
+            name = _unique(named or f"{role.value[0]}{number}", (loop.name for loop in loops))
+            loops.append(Loop(name, points(chain), role, unit, largest, chain))
+        return tuple(loops)
+
+    def _along_loops(self, factors: dict[ir.Axis, int]) -> tuple[int, ...]:
+        return tuple(factors.get(chain[0], 0) for chain, _ in self.chains)
+
+    def _guards(self, ref: Ref, use: Use) -> tuple[Bound, ...]:
+        chain = self.mapped.depth if use is Use.STREAMED else self.mapped.lanes
+        guards = (guard_along(guard, chain) or guard for guard in ref.guards)
+        return tuple(
+            Bound(self._along_loops(affine.coefficients(index)), index.offset, bound)
+            for index, bound in guards
+        )
+
+    def _name(self, operand: Operand) -> str:
+        """What schedules call an operand: its part in the stage, or its tensor's name, cut."""
+        if operand.use is Use.VECTOR:
+            return operand.name.rpartition("/")[2][-MOST_NAME_LETTERS:]
+        if operand.use is Use.RESULT:
+            return "result"
+        stays = operand.use is Use.STATIONARY
+        return "weights" if stays == (self.mapped.stationary == "weights") else "input"
+
+    def _add(self, operand: Operand) -> int:
+        wish = self._name(operand)
+        name = _unique(wish, (other.name for other in self.operands))
+        self.operands.append(dataclasses.replace(operand, name=name))
+        return len(self.operands) - 1
+
+    def _access(self, ref: Ref, use: Use) -> Access:
+        if (ref, use) not in self.accesses:
+            tensor, zeros = ref.tensor, self.zeros
+            if ref.packable:
+                strides = self._along_loops(dict.fromkeys(ref.axes, 1))
+                size = narrowest(ref).size_bytes
+                operand = Operand(tensor.name, tensor, use, size, 0, strides, zeros, True, ref)
+                self.accesses[ref, use] = Access(self._add(operand), zeros)
+            else:
+                strides, size = self._along_loops(ref.strides), tensor.dtype.size_bytes
+                operand = Operand(tensor.name, tensor, use, size, ref.flat.offset, strides, zeros)
+                guards = self._guards(ref, use)
+                self.accesses[ref, use] = Access(self._add(operand), zeros, guards, ref.pad)
+        return self.accesses[ref, use]
+
+    def _share_buffers(self, refs: Sequence[Ref]) -> None:
+        alike: dict[object, list[Ref]] = {}
+        for ref in dict.fromkeys(refs):
+            key = ref if ref.packable else (ref.tensor, self._along_loops(ref.strides))
+            alike.setdefault(key, []).append(ref)
+        for first, *others in alike.values():
+            number = self._access(first, Use.VECTOR).operand
+            operand = self.operands[number]
+            shifts = {first: self.zeros}
+            for ref in others:
+                shift = _as_steps(ref.flat.offset - operand.offset, operand.strides)
+                if (
+                    shift is not None
+                    and _box_elements([*shifts.values(), shift]) <= MOST_HALO_ELEMENTS
+                ):
+                    shifts[ref] = shift
+                else:
+                    self._access(ref, Use.VECTOR)
+            if len(shifts) > 1:
+                self._widen(number, shifts)
+
+    def _widen(self, number: int, shifts: dict[Ref, tuple[int, ...]]) -> None:
+        operand = self.operands[number]
+        along = list(zip(*shifts.values(), strict=True))
+        lows = [min(values) for values in along]
+        start = sum(low * stride for low, stride in zip(lows, operand.strides, strict=True))
+        halo = tuple(max(values) - min(values) for values in along)
+        self.operands[number] = dataclasses.replace(
+            operand, offset=operand.offset + start, halo=halo
+        )
+        for ref, shift in shifts.items():
+            moved = tuple(step - low for step, low in zip(shift, lows, strict=True))
+            guards = self._guards(ref, Use.VECTOR)
+            self.accesses[ref, Use.VECTOR] = Access(number, moved, guards, ref.pad)
+
+    def _table(self, lookup: ir.Lookup) -> int:
+        """The hardware indexes by the low byte, so entries lie at their index modulo 256."""
+        dtype = narrowest(lookup)
+
+        def make() -> ir.Array:
+            entries = np.zeros(TABLE_ENTRIES, dtype.value)
+            entries[(lookup.first + np.arange(len(lookup.table))) % TABLE_ENTRIES] = lookup.table
+            return entries
+
+        tensor = ir.Constant("table", (TABLE_ENTRIES,), dtype, make)
+        size = TABLE_ENTRIES * dtype.size_bytes  # The whole table is its one element.
+        return self._add(Operand("table", tensor, Use.VECTOR, size, 0, self.zeros, self.zeros))
+
+    def _loops_of(self, axes: Iterable[ir.Axis]) -> tuple[int, ...]:
+        return tuple(sorted({self.loop_of[axis] for axis in axes}))
+
+    def _slot(self, temporary: Temporary) -> Slot:
+        self.slots.append(Slot(len(self.slots), self._loops_of(temporary.axes)))
+        return self.slots[-1]
+
+    def _steps(
+        self, passes: list[Pass], total: Temporary | None, result: Access
+    ) -> tuple[Step, ...]:
+        """Give temporaries slots: one that has been read for the last time is used again."""
+        last_read = {source: n for n, made in enumerate(passes) for source in made.sources}
+        homes = {total: self._slot(total)} if total else {}
+        unused: list[Slot] = []
+        steps = []
+        for number, made in enumerate(passes):
+            sources: list[Location | None] = [
+                homes[source] if isinstance(source, Temporary)
+                else self.accesses[source, Use.VECTOR] if isinstance(source, Ref)
+                else None
+                for source in made.sources
+            ]  # fmt: skip
+            for source in dict.fromkeys(made.sources):
+                if isinstance(source, Temporary) and last_read[source] == number:
+                    unused.append(homes[source])
+            loops = self._loops_of(made.out.axes)
+            if made is not passes[-1] and made.out not in homes:
+                # A reduction writes early, so it must not land on what it has yet to read.
+                fits = (
+                    s for s in unused if s.loops == loops and not (made.reduced and s in sources)
+                )
+                homes[made.out] = next(fits, None) or self._slot(made.out)
+                unused = [slot for slot in unused if slot != homes[made.out]]
+            reduced = self._loops_of(made.reduced)
+            order = (*self._by_rereads(reduced, sources), *self._by_rereads(loops, sources))
+            steps.append(
+                Step(made, tuple(sources), homes.get(made.out, result), order, len(reduced))
+            )
+        return tuple(steps)
+
+    def _by_rereads(self, loops: Sequence[int], sources: Sequence[Location | None]) -> list[int]:
+        """Innermost go the loops that make the fewest bytes be read again."""
+        operands = [
+            self.operands[source.operand] for source in sources if isinstance(source, Access)
+        ]
+
+        def rereads(loop: int) -> tuple[int, int]:
+            return sum(o.element_bytes for o in operands if o.strides[loop]), -loop
+
+        return sorted(loops, key=rereads)
+
+
+def _staged(passes: list[Pass]) -> list[Pass]:
+    """Copy a small operand of a reduction, such as a depthwise filter, to the accumulator.
+
+    The scratchpad and the accumulator each serve one operand a cycle, so this doubles the rate.
+    """
+    last = passes[-1]
+    moving = [s for s in last.sources if not isinstance(s, int) and set(s.axes) & set(last.reduced)]
+    refs = [source for source in moving if isinstance(source, Ref)]
+    if len(refs) < 2 or len(refs) < len(moving):
+        return passes
+    small = min(refs, key=lambda ref: points(ref.axes))
+    if STAGING_REUSE * points(small.axes) > points((*last.out.axes, *last.reduced)):
+        return passes
+    copy = Pass(Temporary(frozenset(small.axes)), [small, 0, 1, 0, 0])
+    last.sources = [copy.out if source is small else source for source in last.sources]
+    return [*passes[:-1], copy, last]
+
+
+def _as_steps(distance: int, strides: Sequence[int]) -> tuple[int, ...] | None:
+    """The steps along each loop that cover `distance`, the longest strides first."""
+    steps = [0] * len(strides)
+    for loop in sorted(range(len(strides)), key=lambda loop: -abs(strides[loop])):
+        if strides[loop]:
+            steps[loop] = round(distance / strides[loop])
+            distance -= steps[loop] * strides[loop]
+    return None if distance else tuple(steps)
+
+
+def _box_elements(shifts: Sequence[Sequence[int]]) -> float:
+    sides = [max(values) - min(values) + 1 for values in zip(*shifts, strict=True)]
+    # A transfer has a run and three loops, and the smallest tile must fit in them.
+    return math.prod(sides) if sum(side > 1 for side in sides) <= 3 else math.inf

@@ -1,0 +1,1 @@
+"""Operators with TFLite's arithmetic, written in the DSL and nothing else."""

@@ -1,0 +1,123 @@
+"""Quantized elementwise operators, bit-exact with LiteRT's reference kernels.
+
+Operands broadcast as in NumPy.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import numpy.typing as npt
+
+from diastole import dsl
+from diastole.compiler.quantized.layers import Pair, Quantized, settle
+from diastole.compiler.quantized.scales import INT8_RANGE, Grid, split
+from diastole.compiler.quantized.tables import INPUTS
+
+_SUM_FRACTION_BITS = 20
+_SQUARE_FRACTION_BITS = 7
+
+
+def rescale(value: dsl.Operand, ratio: float, rounding: dsl.Rounding = dsl.TWICE) -> dsl.Value:
+    """`value * ratio`, with the multiplier that LiteRT takes."""
+    multiplier, shift = split(ratio)
+    return dsl.scale(value, int(multiplier), int(shift), rounding)
+
+
+def add(name: str, a: Quantized, b: Quantized, out: Grid, limits: Pair = INT8_RANGE) -> Quantized:
+    return _aligned(name, a, b, out, limits, lambda x, y: x + y)
+
+
+def subtract(
+    name: str, a: Quantized, b: Quantized, out: Grid, limits: Pair = INT8_RANGE
+) -> Quantized:
+    return _aligned(name, a, b, out, limits, lambda x, y: x - y)
+
+
+def squared_difference(name: str, a: Quantized, b: Quantized, out: Grid) -> Quantized:
+    return _aligned(name, a, b, out, INT8_RANGE, lambda x, y: (x - y) ** 2, power=2)
+
+
+def multiply(
+    name: str, a: Quantized, b: Quantized, out: Grid, limits: Pair = INT8_RANGE
+) -> Quantized:
+    ratio = a.grid.scale * b.grid.scale / out.scale
+    return _pairwise(name, a, b, out, lambda x, y: settle(rescale(x * y, ratio), out, limits))
+
+
+def prelu(name: str, x: Quantized, slopes: Quantized, out: Grid) -> Quantized:
+    """`x` where it is positive, and `x * slopes` elsewhere."""
+
+    def element(value: dsl.Value, slope: dsl.Value) -> dsl.Value:
+        above = rescale(dsl.maximum(value, 0), x.grid.scale / out.scale)
+        ratio = x.grid.scale * slopes.grid.scale / out.scale
+        return settle(above + rescale(dsl.minimum(value, 0) * slope, ratio), out)
+
+    return _pairwise(name, x, slopes, out, element)
+
+
+def compare(
+    name: str, a: Quantized, b: Quantized, test: Callable[[dsl.Value, dsl.Value], dsl.Value]
+) -> dsl.Tensor:
+    """1 where `test` holds for the real values, each rounded to 8 fraction bits, and else 0."""
+
+    def element(x: dsl.Value, y: dsl.Value) -> dsl.Value:
+        return test(rescale(x << 8, a.grid.scale), rescale(y << 8, b.grid.scale))
+
+    return _pairwise(name, a, b, Grid(1), element).tensor
+
+
+def apply_table(name: str, x: Quantized, table: npt.ArrayLike, out: Grid) -> Quantized:
+    """`table[x + 128]`, for one of `quantized_tables`. A mere offset and clamp needs no table."""
+    entries = np.asarray(table, np.int64)
+    if np.array_equal(entries, INPUTS):
+        return Quantized(x.tensor, out)
+    low, high = int(entries.min()), int(entries.max())
+    offset = int((entries - INPUTS)[np.argmax(entries > low)])
+
+    def element(value: dsl.Value) -> dsl.Value:
+        if np.array_equal(entries, np.clip(INPUTS + offset, low, high)):
+            return dsl.clamp(value + offset, low, high)
+        return dsl.lookup(entries.tolist(), value, first=INT8_RANGE[0])
+
+    return Quantized(dsl.elementwise(name, dsl.i8, element, x.tensor), out)
+
+
+def _pairwise(
+    name: str,
+    a: Quantized,
+    b: Quantized,
+    out: Grid,
+    function: Callable[[dsl.Value, dsl.Value], dsl.Value],
+) -> Quantized:
+    """`function` of two operands less their zero points."""
+
+    def element(x: dsl.Value, y: dsl.Value) -> dsl.Value:
+        return function(x - a.grid.zero_point, y - b.grid.zero_point)
+
+    return Quantized(dsl.elementwise(name, dsl.i8, element, a.tensor, b.tensor), out)
+
+
+def _aligned(
+    name: str,
+    a: Quantized,
+    b: Quantized,
+    out: Grid,
+    limits: Pair,
+    combine: Callable[[dsl.Value, dsl.Value], dsl.Value],
+    power: int = 1,
+) -> Quantized:
+    """Bring both operands to one fine scale, combine them to that scale's `power`, requantize."""
+    bits = _SUM_FRACTION_BITS if power == 1 else _SQUARE_FRACTION_BITS
+    common = 2 * max(a.grid.scale, b.grid.scale)
+    ratio = common**power / (2.0 ** (bits * power) * out.scale)
+
+    def fine(value: dsl.Value, scale: float) -> dsl.Value:
+        if 2 * scale == common:
+            return value * (1 << (bits - 1))
+        return rescale(value << bits, scale / common)
+
+    def element(x: dsl.Value, y: dsl.Value) -> dsl.Value:
+        combined = combine(fine(x, a.grid.scale), fine(y, b.grid.scale))
+        return settle(rescale(combined, ratio), out, limits)
+
+    return _pairwise(name, a, b, out, element)

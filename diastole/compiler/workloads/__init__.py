@@ -1,0 +1,1 @@
+"""The built-in workloads, written in the DSL and nothing else."""

@@ -1,0 +1,41 @@
+"""Area, clock and energy: technologies, and a machine's figures in one."""
+
+from diastole.dsa.cost.figures import (
+    SRAM_SUFFIX,
+    Area,
+    Energy,
+    area,
+    check_clock,
+    closes,
+    energy,
+    energy_of,
+    fabric_for,
+    fits,
+    idle_power_mw,
+    latency_ms,
+    leakage_mw,
+    resources,
+    running_power_mw,
+    shortages,
+    sram_mm2,
+)
+
+__all__ = [
+    "SRAM_SUFFIX",
+    "Area",
+    "Energy",
+    "area",
+    "check_clock",
+    "closes",
+    "energy",
+    "energy_of",
+    "fabric_for",
+    "fits",
+    "idle_power_mw",
+    "latency_ms",
+    "leakage_mw",
+    "resources",
+    "running_power_mw",
+    "shortages",
+    "sram_mm2",
+]

@@ -1,0 +1,144 @@
+"""The state inside the accelerator, and checked access to its memories."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from diastole.dsa import isa
+from diastole.dsa.fixed import Values
+from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
+from diastole.sim.iss.legality import ProgramError
+from diastole.sim.iss.nest import Mask
+
+Bytes = npt.NDArray[np.uint8]
+DTYPES: dict[isa.Storage, np.dtype[Any]] = {
+    isa.Storage.I8: np.dtype("i1"),
+    isa.Storage.I16: np.dtype("<i2"),
+    isa.Storage.I32: np.dtype("<i4"),
+}
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A place with its register and phase applied. It may touch addresses `low` to `high`."""
+
+    name: str
+    start: int
+    banks: range
+    low: int
+    high: int
+
+
+def garbage(random: np.random.Generator, size_bytes: int) -> Bytes:
+    """What memory holds before it is written."""
+    return np.frombuffer(bytearray(random.bytes(size_bytes)), np.uint8)
+
+
+def windows(memory: Bytes, dtype: npt.DTypeLike, length: int) -> npt.NDArray[Any]:
+    """A view whose row `n` is the `length` elements that start at byte `n`."""
+    item_bytes = np.dtype(dtype).itemsize
+    rows = len(memory) - length * item_bytes + 1
+    return np.ndarray((rows, length), dtype, memory, strides=(1, item_bytes))
+
+
+class Chip:
+    """Registers, phases, scratchpad, accumulator and lookup table."""
+
+    def __init__(self, hardware: Hardware, random: np.random.Generator) -> None:
+        self.hardware = hardware
+        self.registers = [0] * isa.REGISTERS
+        self.phases = [False] * isa.PHASES
+        self.address_mask = (1 << hardware.address_bits) - 1
+        # A guarded window may start just below address 0, so the first bytes repeat at the end.
+        self._mirror_bytes = max(4 * hardware.vector_lanes, hardware.window_bytes)
+        self.scratchpad = garbage(random, self.address_mask + 1 + self._mirror_bytes)
+        size_bytes = ACCUMULATOR_BANKS * hardware.accumulator_bank_rows * hardware.cols * 4
+        words = garbage(random, size_bytes).view(np.int32)
+        self.vectors = words.reshape(-1, hardware.vector_lanes)
+        self.rows = words.reshape(-1, hardware.cols)
+        self.table = garbage(random, 4 * isa.TABLE_ENTRIES).view(np.int32).astype(np.int64)
+
+    def operand(self, name: str, place: isa.Place, in_accumulator: bool) -> Operand:
+        """Where `place` is now."""
+        hardware = self.hardware
+        size = hardware.accumulator_bank_vectors if in_accumulator else hardware.bank_bytes
+        moved = place.bank_count * self.phases[place.phase]
+        banks = range(place.first_bank + moved, place.first_bank + moved + place.bank_count)
+        if banks.stop > (ACCUMULATOR_BANKS if in_accumulator else hardware.banks):
+            raise ProgramError(f"phase {place.phase} moves {name} past the last bank")
+        start = place.address + self.registers[place.register] + moved * size
+        return Operand(name, start, banks, banks.start * size, banks.stop * size)
+
+    def checked(
+        self, operand: Operand, starts: Values, lanes: int, step: int, used: Mask | None = None
+    ) -> Values:
+        """`starts` wrapped, once each used element of `step` addresses is inside the banks.
+
+        A step of 0 puts every lane at the start, as the accumulator and a broadcast do.
+        """
+        starts = starts & self.address_mask
+        if starts.min() >= operand.low and starts.max() + max(lanes * step, 1) <= operand.high:
+            return starts
+        firsts = (starts[..., None] + np.arange(lanes) * step) & self.address_mask
+        outside = (firsts < operand.low) | (firsts + max(step, 1) > operand.high)
+        if used is not None:
+            outside = outside & used
+        if outside.any():
+            address = np.broadcast_to(firsts, outside.shape)[outside][0]
+            raise ProgramError(
+                f"{operand.name} touches address {address}, outside its banks {operand.banks[0]} "
+                f"to {operand.banks[-1]} (addresses {operand.low} to {operand.high - 1})"
+            )
+        return starts
+
+    def read(
+        self,
+        operand: Operand,
+        starts: Values,
+        lanes: int,
+        storage: isa.Storage = isa.Storage.I8,
+        used: Mask | None = None,
+    ) -> npt.NDArray[Any]:
+        """`lanes` elements from each start, on one more axis. Unused ones hold anything."""
+        if storage == isa.Storage.ACCUMULATOR:
+            starts = self.checked(operand, starts, lanes, 0, used)
+            return self.vectors.take(starts, axis=0, mode="clip")[..., :lanes]
+        dtype = DTYPES[storage]
+        starts = self.checked(operand, starts, lanes, dtype.itemsize, used)
+        self.scratchpad[-self._mirror_bytes :] = self.scratchpad[: self._mirror_bytes]
+        return np.asarray(windows(self.scratchpad, dtype, lanes)[starts])
+
+    def write(
+        self,
+        operand: Operand,
+        starts: Values,
+        values: npt.NDArray[Any],
+        storage: isa.Storage = isa.Storage.I8,
+        used: Mask | None = None,
+    ) -> None:
+        """Write the used lanes of each point in turn, keeping the low bytes of each value."""
+        lanes = values.shape[-1]
+        dtype = DTYPES.get(storage, np.dtype(np.int32))
+        in_accumulator = storage == isa.Storage.ACCUMULATOR
+        starts = self.checked(operand, starts, lanes, 0 if in_accumulator else dtype.itemsize, used)
+        if in_accumulator:
+            memory, starts = (
+                self.vectors.reshape(-1).view(np.uint8),
+                starts * self.vectors[0].nbytes,
+            )
+        else:
+            memory = self.scratchpad
+        data = np.ascontiguousarray(values, dtype).view(np.uint8)
+        starts = np.broadcast_to(starts, data.shape[:-1])
+        if used is None:
+            scatter(memory, starts.reshape(-1), data.reshape(-1, data.shape[-1]))
+        else:
+            chosen = np.broadcast_to(used, values.shape).repeat(dtype.itemsize, axis=-1)
+            memory[(starts[..., None] + np.arange(data.shape[-1]))[chosen]] = data[chosen]
+
+
+def scatter(memory: Bytes, starts: Values, runs: Bytes) -> None:
+    """Copy each run to its start. Where runs overlap the later one stays."""
+    windows(memory, np.uint8, runs.shape[-1])[starts] = runs

@@ -1,0 +1,112 @@
+"""The matrix engine: an instruction's passes become a few BLAS calls."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from diastole.dsa import isa
+from diastole.dsa.fixed import Values
+from diastole.sim.iss.chip import Chip, Operand
+from diastole.sim.iss.legality import ProgramError
+from diastole.sim.iss.nest import Box, Mask, both, boxes
+
+_BOX_ELEMENTS = 1 << 21
+_FLOAT32_DEPTH = 1 << 10
+"""Sums of this many int8 products stay within the 24 bits that float32 holds exactly."""
+
+
+def run_matrix(chip: Chip, matrix: isa.Matrix, operands: Mapping[str, Operand]) -> None:
+    """Execute `matrix`."""
+    hardware = chip.hardware
+    streamed = math.prod(matrix.counts[: isa.STREAM_LOOPS])
+    if streamed > len(chip.rows):
+        raise ProgramError(f"a pass gives {streamed} rows, more than the accumulator has")
+    # Passes that add to the same rows are one deeper product.
+    merged = isa.STREAM_LOOPS
+    while merged < isa.MATRIX_LOOPS and (
+        matrix.counts[merged] == 1
+        or (
+            matrix.out_strides[merged] == 0
+            and (matrix.accumulate or merged < isa.STREAM_LOOPS + matrix.reduce_loops)
+        )
+    ):
+        merged += 1
+    passes = max(1, _BOX_ELEMENTS // max(hardware.rows, hardware.cols) // max(streamed, 128))
+    for box in boxes(matrix.counts, passes * streamed):
+        sums = _products(*_read(chip, matrix, operands, box), box, merged)
+        rows = _rows(chip, matrix, operands["out"], box, merged)
+        _accumulate(chip, rows, sums, _replaces(matrix, box, merged))
+
+
+def _read(
+    chip: Chip, matrix: isa.Matrix, operands: Mapping[str, Operand], box: Box
+) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
+    depth = max(matrix.depth.full, matrix.depth.last)
+    width = max(matrix.width.full, matrix.width.last)
+    deep, wide = box.active(matrix.depth, depth), box.active(matrix.width, width)
+    real = box.real(matrix.guards, chip.registers, depth)
+    starts = box.affine(operands["x"].start, matrix.x_strides)
+    x = chip.read(operands["x"], starts, depth, used=both(deep, real))
+    if real is not None:
+        x = np.where(real, x, np.int8(matrix.pad))
+
+    starts = box.affine(operands["w"].start, (0,) * isa.STREAM_LOOPS + matrix.w_strides)
+    starts = starts[..., None] + np.arange(depth) * (matrix.w_row_stride & chip.address_mask)
+    held = both(
+        None if deep is None else deep[..., None], None if wide is None else wide[..., None, :]
+    )
+    w = chip.read(operands["w"], starts, width, used=held)
+    return x, w if held is None else w * held
+
+
+def _products(x: npt.NDArray[Any], w: npt.NDArray[Any], box: Box, merged: int) -> Values:
+    """Sums by group of passes, streamed row and column."""
+    outer = isa.MATRIX_LOOPS - merged
+    groups, summed, stream = box.shape[:outer], box.shape[outer:-2], box.shape[-2:]
+    depth, width = w.shape[-2:]
+    total_depth = math.prod(summed) * depth
+    exact = np.float32 if total_depth <= _FLOAT32_DEPTH else np.float64
+    x = np.broadcast_to(x, (*x.shape[:outer], *summed, *stream, depth))
+    x = np.moveaxis(x, (-3, -2), (outer, outer + 1)).astype(exact, order="C")
+    w = np.broadcast_to(w, (*w.shape[:outer], *summed, 1, 1, depth, width)).astype(exact, order="C")
+    sums = x.reshape(*x.shape[:outer], -1, total_depth) @ w.reshape(*w.shape[:outer], -1, width)
+    sums = np.broadcast_to(sums.astype(np.int64), (*groups, math.prod(stream), width))
+    return sums.reshape(-1, *sums.shape[-2:])
+
+
+def _rows(chip: Chip, matrix: isa.Matrix, out: Operand, box: Box, merged: int) -> Values:
+    """Accumulator rows by group of passes and streamed row."""
+    row_vectors = chip.hardware.cols // chip.hardware.vector_lanes
+    starts = chip.checked(out, box.affine(out.start, matrix.out_strides), 1, row_vectors)
+    if (starts % row_vectors).any():
+        raise ProgramError(f"out is not on whole rows of {row_vectors} vectors")
+    groups = box.shape[: isa.MATRIX_LOOPS - merged]
+    shape = (*groups, *(1,) * (merged - isa.STREAM_LOOPS), *box.shape[-2:])
+    rows = np.broadcast_to(starts // row_vectors, shape).reshape(math.prod(groups), -1)
+    if not _distinct(rows[0]):
+        raise ProgramError("one pass writes an accumulator row twice")
+    return rows
+
+
+def _replaces(matrix: isa.Matrix, box: Box, merged: int) -> Mask:
+    """Whether each group of passes starts by replacing its rows."""
+    reduced = range(isa.STREAM_LOOPS, isa.STREAM_LOOPS + matrix.reduce_loops)
+    progress = box.affine(0, [loop in reduced for loop in range(isa.MATRIX_LOOPS)])
+    first = np.broadcast_to(progress == 0, box.shape).reshape(-1, math.prod(box.shape[-merged:]))
+    return np.asarray(first[:, 0] & (not matrix.accumulate))
+
+
+def _distinct(rows: Values) -> bool:
+    return bool(np.bincount(rows.reshape(-1)).max() == 1)
+
+
+def _accumulate(chip: Chip, rows: Values, sums: Values, replaces: Mask) -> None:
+    groups = [slice(None)] if _distinct(rows) else [slice(n, n + 1) for n in range(len(rows))]
+    for group in groups:
+        totals = chip.rows[rows[group]]
+        totals[replaces[group]] = 0
+        totals[..., : sums.shape[-1]] += sums[group].astype(np.int32)
+        chip.rows[rows[group]] = totals

@@ -1,1 +1,0 @@
-"""What each instruction means, in NumPy. `diastole.sim.iss` runs programs with these."""

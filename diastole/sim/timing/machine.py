@@ -1,0 +1,225 @@
+"""The accelerator reduced to the cycles at which things happen, one instruction at a time."""
+
+from collections import deque
+from typing import NamedTuple
+
+from diastole.dsa import isa, latency
+from diastole.dsa.formats import WORD_BYTES, paging, slot_words
+from diastole.dsa.hardware import BANDWIDTH_STEPS, Hardware
+from diastole.dsa.latency import HANDOVER_CYCLES
+from diastole.sim.timing import causes
+from diastole.sim.timing.plan import Step
+
+_LOAD, _MATRIX, _VECTOR, _STORE = map(int, isa.Engine)
+_OTHERS = [[other for other in range(4) if other != engine] for engine in range(4)]
+
+
+class State(NamedTuple):
+    """All that can affect the future, counted from the dispatcher's cycle.
+
+    What lies in the past is dropped, so that equal futures have equal states.
+    """
+
+    phases: int
+    low_page: int
+    high_page: int
+    arrivals: tuple[int, ...]
+    unfinished: tuple[tuple[tuple[int, int], ...], ...]
+    accepted: tuple[int, ...]
+    ready: tuple[int, ...]
+    due: tuple[int, ...]
+    stream_end: int
+    stream_banks: int
+    tracks: causes.Tracks
+
+
+class Machine:
+    """The dispatcher, the queues and the four engines."""
+
+    def __init__(self, hardware: Hardware) -> None:
+        self.hardware = hardware
+        self.paging = paging(hardware)
+        self.slot_words = [slot_words(engine, hardware) for engine in isa.Engine]
+        self.scratchpad_banks = (1 << hardware.banks) - 1
+        self.ledger = causes.Ledger()
+        self.accounts = 0
+        """The first account of the current layer."""
+        self.now = 0
+        """The cycle in which the dispatcher turns to the next instruction."""
+        self.phases = 0
+        self.low_page = self.high_page = 0
+        """The buffer holds, or has asked for, the pages from the low one to before the high one."""
+        self.arrivals: deque[int] = deque(maxlen=self.paging.pages)
+        """When the latest pages arrive."""
+        self.unfinished: list[deque[tuple[int, int]]] = [
+            deque(maxlen=hardware.queue_depth) for _ in isa.Engine
+        ]
+        """The end and the banks of each engine's latest instructions."""
+        self.accepted = [0] * len(isa.Engine)
+        self.ready = [0] * len(isa.Engine)
+        """When each engine can accept again."""
+        self.due = [0, 0]
+        """When the memory opens for a read and for a write, in cycles times `bandwidth_steps`."""
+        self.stream_end = self.stream_banks = 0
+        """The cycle after the last row that enters the array, and where those rows are."""
+
+    def run(self, step: Step) -> tuple[int, int] | None:
+        """Dispatch one instruction. If an engine runs it, return its first and last cycles."""
+        claim = self._await_pages(step) + latency.DECODE_CYCLES
+        engine = step.engine
+        if engine is None:
+            if isinstance(step.instruction, isa.Halt):
+                ends = [queue[-1][0] + 1 for queue in self.unfinished if queue]
+                self.now = max([claim, *ends]) + 1
+            else:
+                self.now = claim + 1 + step.words
+            return None
+        self.phases ^= step.flip
+        phases = self.phases & step.phases
+        first, rest = step.banks.get(phases) or step.resolve(phases, self.hardware)
+        accept = self._accept(engine, claim, step.words, first | rest, step.fence)
+        if engine == _LOAD:
+            end = self._load(accept, step.work, causes.LOADS)
+        elif engine == _MATRIX:
+            end = self._matrix(accept, step, first, rest)
+        elif engine == _VECTOR:
+            end = self._vector(accept, step, bool(first & rest & self.scratchpad_banks))
+        else:
+            end = self._store(accept, step.work)
+        self.unfinished[engine].append((end, first | rest))
+        return accept, end
+
+    def _await_pages(self, step: Step) -> int:
+        """Ask for the pages that are due. Return the cycle in which those of `step` are there."""
+        pages = self.paging
+        if step.first_page < self.low_page:
+            self.low_page = self.high_page = step.first_page
+            self.now += 2
+        while self.high_page <= step.last_page + pages.pages_ahead:
+            accept = self._accept(_LOAD, self.now + 2, self.slot_words[_LOAD], 0, False)
+            beats = pages.page_words * WORD_BYTES // self.hardware.bus_bytes
+            end = self._load(accept, beats, causes.FETCH)
+            self.unfinished[_LOAD].append((end, 0))
+            self.arrivals.append(end)
+            self.high_page += 1
+            self.low_page = max(self.low_page, self.high_page - pages.pages)
+        age = self.high_page - step.last_page
+        if age <= len(self.arrivals) and self.arrivals[-age] > self.now:
+            return self.arrivals[-age] + 1
+        return self.now + 1
+
+    def _accept(self, engine: int, claim: int, words: int, banks: int, fence: bool) -> int:
+        """Queue an instruction, and return the cycle in which its engine takes it."""
+        queue = self.unfinished[engine]
+        if len(queue) == queue.maxlen and queue[0][0] >= claim:
+            claim = queue[0][0] + 1
+        self.now = claim + 1 + words
+        # A queue is read out a word a cycle, once its first word is in and the last one has left.
+        staging = max(claim + 1 + latency.PATCH_CYCLES, self.accepted[engine]) + 1
+        released = max(staging + self.slot_words[engine] + 1, self.ready[engine]) - HANDOVER_CYCLES
+        for other in _OTHERS[engine]:
+            fenced = fence and other == _LOAD + _STORE - engine
+            for end, owned in reversed(self.unfinished[other]):
+                if end <= released:
+                    break
+                if fenced or owned & banks:
+                    released = end
+                    break
+        self.accepted[engine] = accept = released + HANDOVER_CYCLES
+        return accept
+
+    def _last_beat(self, direction: int, waiting: int, beats: int) -> int:
+        """When the memory moves the last of `beats` that are waiting from that cycle on."""
+        rate = self.hardware.bandwidth_steps
+        cost = self.hardware.bus_bytes * BANDWIDTH_STEPS
+        due = self.due[direction]
+        if due <= (waiting - 1) * rate:
+            due = waiting * rate
+        self.due[direction] = due = due + beats * cost
+        return -((cost - due) // rate)
+
+    def _load(self, accept: int, beats: int, cause: int) -> int:
+        self.ready[_LOAD] = accept + beats
+        waiting = accept + 1 + latency.LOAD_ADDRESS_CYCLES + self.hardware.memory_latency
+        end = self._last_beat(0, waiting, beats) + latency.LOAD_WRITE_CYCLES
+        self.ledger.loading.append((accept, end + HANDOVER_CYCLES, self.accounts + cause))
+        return end
+
+    def _store(self, accept: int, beats: int) -> int:
+        sent = self._last_beat(1, accept + 1 + latency.STORE_DATA_CYCLES, beats)
+        self.ready[_STORE] = sent + 1
+        end = sent + self.hardware.memory_latency + latency.STORE_RESPONSE_CYCLES
+        self.ledger.storing.append((accept, end + HANDOVER_CYCLES, self.accounts + causes.STORES))
+        return end
+
+    def _matrix(self, accept: int, step: Step, w_banks: int, other_banks: int) -> int:
+        points, shared = step.work, bool(w_banks & other_banks)
+        loading = accept + 1
+        if w_banks & self.stream_banks:
+            loading = max(loading, self.stream_end)
+        first_pass = max(loading + self.hardware.rows, self.stream_end)
+        period = latency.pass_cycles(points, shared, self.hardware)
+        last_pass = first_pass + (step.passes - 1) * period
+        self.ready[_MATRIX] = last_pass - 1
+        self.stream_end = stream_end = last_pass + points
+        self.stream_banks = other_banks
+        end = stream_end - 1 + step.drain_cycles
+
+        ledger, accounts = self.ledger, self.accounts
+        busy_end = first_pass + step.passes * points
+        ledger.streaming.append((first_pass, busy_end, accounts + causes.ARRAY))
+        if busy_end < stream_end:
+            cause = causes.BANK if shared else causes.WEIGHTS
+            ledger.streaming.append((busy_end, stream_end, accounts + cause))
+        ledger.filling.append((accept, first_pass, accounts + causes.WEIGHTS))
+        ledger.filling.append((stream_end, end + HANDOVER_CYCLES, accounts + causes.BANK))
+        return end
+
+    def _vector(self, accept: int, step: Step, shared: bool) -> int:
+        end = accept + latency.VECTOR_SETUP_CYCLES + step.work - 1 + step.drain_cycles
+        track = self.ledger.vector
+        track.append((accept, end + HANDOVER_CYCLES, self.accounts + causes.VECTOR))
+        if shared:
+            end += step.work - 1
+            track.append((accept, end + HANDOVER_CYCLES, self.accounts + causes.BANK))
+        self.ready[_VECTOR] = end
+        return end
+
+    def settle(self) -> None:
+        """Charge every cycle before the dispatcher's."""
+        self.ledger.settle(self.now, self.accounts + causes.FETCH)
+
+    def save(self) -> State:
+        self.settle()
+        now = self.now
+        paced = now * self.hardware.bandwidth_steps
+        return State(
+            self.phases,
+            self.low_page,
+            self.high_page,
+            tuple([end - now for end in self.arrivals if end > now]),
+            tuple(
+                tuple([(end - now, banks) for end, banks in queue if end > now])
+                for queue in self.unfinished
+            ),
+            tuple([cycle - now if cycle > now else 0 for cycle in self.accepted]),
+            tuple([cycle - now if cycle > now else 0 for cycle in self.ready]),
+            tuple([due - paced if due > paced else 0 for due in self.due]),
+            max(self.stream_end - now, 0),
+            self.stream_banks if self.stream_end > now else 0,
+            self.ledger.save(),
+        )
+
+    def restore(self, state: State, now: int) -> None:
+        self.now = now
+        self.phases, self.low_page, self.high_page = state.phases, state.low_page, state.high_page
+        self.arrivals.clear()
+        self.arrivals.extend([end + now for end in state.arrivals])
+        for queue, saved in zip(self.unfinished, state.unfinished, strict=True):
+            queue.clear()
+            queue.extend([(end + now, banks) for end, banks in saved])
+        self.accepted = [cycle + now for cycle in state.accepted]
+        self.ready = [cycle + now for cycle in state.ready]
+        self.due = [due + now * self.hardware.bandwidth_steps for due in state.due]
+        self.stream_end, self.stream_banks = state.stream_end + now, state.stream_banks
+        self.ledger.restore(state.tracks, now)

@@ -1,0 +1,149 @@
+"""The timing model: the RTL's cycle count, exactly, without running the RTL or touching data."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from diastole.dsa.isa import Engine
+from diastole.dsa.program import Program
+from diastole.sim.timing.causes import CAUSES
+from diastole.sim.timing.machine import Machine, State
+from diastole.sim.timing.plan import Loop, Step, plan
+
+MAX_SPANS = 20_000
+
+
+@dataclass(frozen=True)
+class LayerTiming:
+    """A layer's share of the run. Its `causes` add up to its cycles, and the layers to the run."""
+
+    cycles: int
+    causes: dict[str, int]
+
+
+class Span(NamedTuple):
+    """One executed instruction, from the cycle of its acceptance to the cycle after its end."""
+
+    engine: Engine
+    start: int
+    end: int
+    instruction: int
+    layer: int
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The cycles from the start command to the interrupt, and where they went."""
+
+    cycles: int
+    layers: tuple[LayerTiming, ...]
+    spans: tuple[Span, ...] = ()
+    """Only when traced. Once a layer has had its share, the rest of its repeats is left out."""
+
+
+def time_program(program: Program, *, trace: bool = False, max_spans: int = MAX_SPANS) -> Timing:
+    """Time `program` on its hardware with the memory that `dsa.latency` states.
+
+    A trace follows repeats for about `max_spans` instructions, shared evenly among the layers.
+    """
+    layer_count = len(program.layer_starts)
+    timer = _Timer(Machine(program.hardware))
+    for item in plan(program):
+        layer = max(bisect.bisect_right(program.layer_starts, item.index) - 1, 0)
+        if layer != timer.layer:
+            timer.begin_layer(layer, max_spans // layer_count if trace else None)
+        timer.run((item,))
+    timer.machine.settle()
+    charged = timer.machine.ledger.charged
+    layers = []
+    for layer in range(layer_count):
+        causes = {name: charged[layer * len(CAUSES) + cause] for cause, name in enumerate(CAUSES)}
+        layers.append(LayerTiming(sum(causes.values()), causes))
+    return Timing(timer.machine.now, tuple(layers), tuple(timer.spans))
+
+
+class _Iteration(NamedTuple):
+    """What one iteration of a repeat does, from a given state."""
+
+    after: State
+    cycles: int
+    charged: dict[int, int]
+
+
+class _Timer:
+    """Walks the tree of repeats. An iteration is worked out once for each state it starts in."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.layer = -1
+        self.spans: list[Span] = []
+        self.span_limit: int | None = None
+        self.known: defaultdict[Loop, dict[State, _Iteration]] = defaultdict(dict)
+
+    def begin_layer(self, layer: int, span_share: int | None) -> None:
+        self.machine.settle()
+        self.machine.accounts = layer * len(CAUSES)
+        self.layer = layer
+        self.span_limit = None if span_share is None else len(self.spans) + span_share
+        self.known.clear()
+
+    def run(self, items: Sequence[Step | Loop]) -> None:
+        for item in items:
+            if isinstance(item, Loop):
+                self._repeat(item)
+                continue
+            cycles = self.machine.run(item)
+            if self.span_limit is not None and cycles and item.engine is not None:
+                start, end = cycles
+                self.spans.append(Span(Engine(item.engine), start, end + 1, item.index, self.layer))
+
+    def _repeat(self, loop: Loop) -> None:
+        left, limit = loop.count, self.span_limit
+        while left and limit is not None and len(self.spans) < limit:
+            before = len(self.spans)
+            self.run(loop.body)
+            left -= 1
+            if len(self.spans) == before:
+                break
+        self.span_limit = None
+        if left > 2 or any(isinstance(item, Loop) for item in loop.body):
+            self._skip_through(loop, left)
+        else:
+            for _ in range(left):
+                self.run(loop.body)
+        self.span_limit = limit
+
+    def _skip_through(self, loop: Loop, count: int) -> None:
+        """Run `count` iterations: one by one until a state recurs, and then by multiplication."""
+        machine, known = self.machine, self.known[loop]
+        state = current = machine.save()
+        now, charged = machine.now, machine.ledger.charged
+        path: list[_Iteration] = []
+        visited: dict[State, int] = {}
+        while len(path) < count and visited.setdefault(state, len(path)) == len(path):
+            iteration = known.get(state)
+            if iteration is None:
+                if state is not current:
+                    machine.restore(state, now)
+                machine.ledger.charged = defaultdict(int)
+                before = machine.now
+                self.run(loop.body)
+                current = machine.save()
+                iteration = _Iteration(current, machine.now - before, machine.ledger.charged)
+                known[state] = iteration
+            path.append(iteration)
+            state = iteration.after
+        times = [1] * len(path)
+        if len(path) < count:
+            first = visited[state]
+            laps, extra = divmod(count - first, len(path) - first)
+            times[first:] = [laps + (index < extra) for index in range(len(path) - first)]
+            state = path[first + extra - 1 if extra else -1].after
+        for iteration, repeats in zip(path, times, strict=True):
+            now += repeats * iteration.cycles
+            for account, cycles in iteration.charged.items():
+                charged[account] += repeats * cycles
+        machine.ledger.charged = charged
+        machine.restore(state, now)

@@ -1,0 +1,1 @@
+"""Running programs on the RTL: the toolchain, the builds and the testbench."""
