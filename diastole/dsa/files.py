@@ -12,9 +12,7 @@ from diastole.dsa.errors import UserError
 
 def write_atomic(path: str | os.PathLike[str], data: str | bytes) -> None:
     """Replace `path` with `data`, or leave it as it was. A link, pipe or device stays one."""
-    target = Path(path)
-    # Text may quote a file name that is not UTF-8.
-    content = data.encode(errors="backslashreplace") if isinstance(data, str) else data
+    target, content = Path(path), as_bytes(data)
     try:
         if is_written_in_place(target):
             target.write_bytes(content)
@@ -22,6 +20,11 @@ def write_atomic(path: str | os.PathLike[str], data: str | bytes) -> None:
             _replace(Path(os.path.realpath(target)), content)
     except OSError as error:
         raise UserError(f"{target}: cannot write: {error.strerror}.") from error
+
+
+def as_bytes(data: str | bytes) -> bytes:
+    """Text as it is written to a file. It may quote a file name that is not UTF-8."""
+    return data.encode(errors="backslashreplace") if isinstance(data, str) else data
 
 
 def is_written_in_place(target: Path) -> bool:
