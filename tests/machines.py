@@ -4,6 +4,7 @@ The two `memory_` knobs are free to vary with `replace`: they need no new build.
 """
 
 from diastole.dsa.hardware import Hardware
+from diastole.dsa.knobs import KNOBS, SWITCHES
 
 TINY = Hardware(
     rows=2,
@@ -35,3 +36,12 @@ MACHINES = {"tiny": TINY, "small": SMALL}
 
 FPGA = Hardware(rows=8, cols=8, vector_lanes=4, scratchpad_kib=64)
 """The machine that is placed and routed on an ECP5. Only `make verify` builds it."""
+
+
+def stepped(hardware, name):
+    """`hardware` with one switch thrown, or one size doubled (halved if it is at its greatest)."""
+    value = getattr(hardware, name)
+    if name in SWITCHES:
+        return hardware.replace(**{name: not value})
+    at_most = hardware.cols if name == "vector_lanes" else KNOBS[name].high
+    return hardware.replace(**{name: value // 2 if 2 * value > at_most else 2 * value})

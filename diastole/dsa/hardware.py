@@ -1,4 +1,4 @@
-"""One accelerator as plain data, and the one validator of its knobs."""
+"""One accelerator as plain data, and the rules that join its knobs."""
 
 import hashlib
 import json
@@ -6,71 +6,26 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-from diastole.dsa.errors import UserError, suggestion
+from diastole.dsa.errors import UserError
+from diastole.dsa.knobs import KNOBS as KNOBS
+from diastole.dsa.knobs import MEMORY_KNOBS as MEMORY_KNOBS
+from diastole.dsa.knobs import OPTIONAL_KNOBS, SWITCHES
+from diastole.dsa.knobs import check_knob as check_knob
 
 ISA_VERSION = 1
 ACCUMULATOR_BANKS = 2
 BANDWIDTH_STEPS = 1024
 """The memory's bandwidth is counted in this fraction of a byte per cycle."""
-
-
-@dataclass(frozen=True)
-class Knob:
-    """The legal values of one setting, taken alone."""
-
-    low: float
-    high: float
-    meaning: str
-    power_of_two: bool = False
-    whole: bool = True
-
-
-KNOBS: Mapping[str, Knob] = {
-    "rows": Knob(2, 128, "array rows: the depth of a dot product per pass", power_of_two=True),
-    "cols": Knob(2, 128, "array columns: results per cycle", power_of_two=True),
-    "scratchpad_kib": Knob(4, 4096, "on-chip memory for tensors"),
-    "accumulator_kib": Knob(1, 512, "on-chip memory for int32 sums and temporaries"),
-    "banks": Knob(4, 32, "scratchpad banks; an engine owns whole banks"),
-    "vector_lanes": Knob(2, 128, "32-bit lanes of the vector engine", power_of_two=True),
-    "bus_bytes": Knob(4, 64, "width of the AXI data bus", power_of_two=True),
-    "queue_depth": Knob(2, 16, "instructions waiting per engine", power_of_two=True),
-    "instruction_kib": Knob(1, 32, "instruction buffer", power_of_two=True),
-    "memory_latency": Knob(1, 1000, "cycles until external memory answers"),
-    "memory_bytes_per_cycle": Knob(0.125, 64, "external bandwidth, each way", whole=False),
-}
-MEMORY_KNOBS = ("memory_latency", "memory_bytes_per_cycle")
-"""These describe the user's system. They change neither the Verilog nor what a program means."""
-
-
-def check_knob(name: str, value: object) -> int | float:
-    """`value` as the number that knob `name` holds, if it is legal on its own."""
-    knob = KNOBS.get(name)
-    if knob is None:
-        raise UserError(f"There is no knob {name!r}. {suggestion(name, KNOBS)}")
-    kind = "a power of two" if knob.power_of_two else "a whole number" if knob.whole else "a number"
-    refusal = UserError(f"{name} = {value!r}: it must be {kind} from {knob.low} to {knob.high}.")
-    if isinstance(value, bool) or not hasattr(value, "__float__"):
-        raise refusal
-    plain: Any = value
-    if not knob.low <= plain <= knob.high:
-        raise refusal
-    number = float(plain)
-    if not number.is_integer():
-        if knob.whole:
-            raise refusal
-        return number
-    if knob.power_of_two and int(number).bit_count() != 1:
-        raise refusal
-    return int(number)
+_FEWEST_BANKS = 4
 
 
 @dataclass(frozen=True, init=False)
 class Hardware:
     """An accelerator and the memory behind it. The defaults are the machine called ref16.
 
-    `vector_lanes` defaults to `cols`, and `banks` to 16 or as many as stay large enough.
+    `vector_lanes` defaults to `cols`, `banks` to 16 or as many as stay large enough, and
+    `window_bytes` to the least that serves every port and an int16 for each lane.
     """
 
     rows: int
@@ -84,6 +39,20 @@ class Hardware:
     instruction_kib: int
     memory_latency: int
     memory_bytes_per_cycle: float
+    window_bytes: int
+    """A scratchpad port moves this many consecutive bytes a cycle, from any address."""
+    clock_gating: bool
+    filter_mode: bool
+    single_port_accumulator: bool
+    single_port_queues: bool
+    int4_weights: bool
+    second_shadow: bool
+    weight_coding: bool
+    runtime_addresses: bool
+    paced_bursts: bool
+    ordered_bus: bool
+    max_burst_beats: int
+    axi_address_bits: int
 
     def __init__(self, **knobs: float) -> None:
         given = {name: check_knob(name, value) for name, value in knobs.items()}
@@ -103,8 +72,16 @@ class Hardware:
         most_banks = int(values["scratchpad_kib"]) * 1024 // least_bank_bytes
         values.setdefault("vector_lanes", values["cols"])
         values.setdefault("banks", 1 << max(2, min(16, most_banks).bit_length() - 1))
-        for name, value in values.items():
+        ports = (values["rows"], values["cols"], values["bus_bytes"], 2 * values["vector_lanes"])
+        usual = {
+            **dict.fromkeys(SWITCHES, False),
+            "window_bytes": max(ports),
+            "max_burst_beats": 256,
+            "axi_address_bits": 32,
+        }
+        for name, value in (usual | values).items():
             object.__setattr__(self, name, value)
+        object.__setattr__(self, "_usual", usual)
         object.__setattr__(self, "_given", given)
         self._check_together(least_bank_bytes)
 
@@ -114,8 +91,15 @@ class Hardware:
                 f"vector_lanes = {self.vector_lanes} is more than cols = {self.cols}. "
                 f"Use at most {self.cols} lanes, or more columns."
             )
+        widest = max(("rows", "cols", "bus_bytes"), key=lambda name: getattr(self, name))
+        if self.window_bytes < getattr(self, widest):
+            raise UserError(
+                f"window_bytes = {self.window_bytes} is less than {widest} = "
+                f"{getattr(self, widest)}. Use window_bytes = {getattr(self, widest)} or more, "
+                "or leave it out."
+            )
         if self.bank_bytes < least_bank_bytes:
-            fewer = ", or fewer banks" if self.banks > KNOBS["banks"].low else ""
+            fewer = ", or fewer banks" if self.banks > _FEWEST_BANKS else ""
             raise UserError(
                 f"scratchpad_kib = {self.scratchpad_kib} is too small for {self.banks} banks of "
                 f"{least_bank_bytes} bytes, the least for a {self.rows}x{self.cols} array. "
@@ -136,17 +120,27 @@ class Hardware:
         """Every setting by name."""
         return {name: getattr(self, name) for name in KNOBS}
 
+    def essential_knobs(self) -> dict[str, int | float]:
+        """`knobs()` without the optional ones that have their defaults. It names this machine."""
+        usual = self.__dict__["_usual"]
+        return {
+            name: value
+            for name, value in self.knobs().items()
+            if name not in OPTIONAL_KNOBS or value != usual[name]
+        }
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        """The names of the switches that are on."""
+        return tuple(name for name in SWITCHES if getattr(self, name))
+
     @cached_property
     def identity(self) -> int:
         """A 32-bit hash of what is built: in the id register, and stamped on programs."""
-        built = {name: value for name, value in self.knobs().items() if name not in MEMORY_KNOBS}
+        knobs = self.essential_knobs()
+        built = {name: value for name, value in knobs.items() if name not in MEMORY_KNOBS}
         digest = hashlib.sha256(json.dumps([ISA_VERSION, built]).encode()).digest()
         return int.from_bytes(digest[:4], "little")
-
-    @cached_property
-    def window_bytes(self) -> int:
-        """A scratchpad port moves this many consecutive bytes a cycle, from any address."""
-        return max(self.rows, self.cols, self.bus_bytes, 2 * self.vector_lanes)
 
     @cached_property
     def bank_bytes(self) -> int:

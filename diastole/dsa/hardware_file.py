@@ -1,13 +1,12 @@
 """Hardware as a TOML file: a `[hardware]` table of knobs, each of them optional."""
 
 import os
-import re
 from collections.abc import Mapping
-from typing import Any
 
 from diastole.dsa.errors import UserError, suggestion
 from diastole.dsa.files import read_toml
-from diastole.dsa.hardware import KNOBS, Hardware
+from diastole.dsa.hardware import Hardware
+from diastole.dsa.knobs import KNOBS, format_knob, parse_knob
 
 FORMAT_VERSION = 1
 
@@ -20,13 +19,19 @@ def load_hardware(
     try:
         return Hardware(**{**_knobs(tables), **(changes or {})})
     except UserError as error:
-        changed = ", ".join(f"{name}={value}" for name, value in (changes or {}).items())
+        changed = ", ".join(f"{name}={format_knob(v)}" for name, v in (changes or {}).items())
         raise UserError(f"{path}{f' with {changed}' if changed else ''}: {error}") from error
 
 
 def format_hardware(hardware: Hardware) -> str:
-    """The text of a file that `load_hardware` reads back as `hardware`."""
-    settings = {name: f"{name} = {value}" for name, value in hardware.knobs().items()}
+    """The text of a file that `load_hardware` reads back as `hardware`.
+
+    A window of the default width is left out, so that it follows when another knob is edited.
+    """
+    knobs = hardware.knobs()
+    if "window_bytes" not in hardware.essential_knobs():
+        del knobs["window_bytes"]
+    settings = {name: f"{name} = {format_knob(value)}" for name, value in knobs.items()}
     width = max(map(len, settings.values()))
     lines = [f"{setting:<{width}}  # {KNOBS[name].meaning}" for name, setting in settings.items()]
     return "\n".join([f"version = {FORMAT_VERSION}", "", "[hardware]", *lines, ""])
@@ -34,7 +39,7 @@ def format_hardware(hardware: Hardware) -> str:
 
 def _knobs(tables: Mapping[str, object]) -> dict[str, float]:
     version = tables.get("version", FORMAT_VERSION)
-    if _number(version) != FORMAT_VERSION:
+    if version != FORMAT_VERSION and str(version).strip() != str(FORMAT_VERSION):
         raise UserError(
             f"version = {version!r}, but this release reads only version = {FORMAT_VERSION}. "
             "Correct it, or use the release that wrote the file."
@@ -58,11 +63,8 @@ def _knobs(tables: Mapping[str, object]) -> dict[str, float]:
         raise UserError("dataflow belongs to the compiler, not to a machine. Use --dataflow.")
     if "array" in knobs:
         raise UserError("a file gives the array's sides apart. Write rows = 8 and cols = 32.")
-    return {name: _number(value) for name, value in knobs.items()}
-
-
-def _number(value: Any) -> Any:
-    """A number in quotes means the number. Anything else is left for the validator to refuse."""
-    if isinstance(value, str) and re.fullmatch(r"\d{1,9}(\.\d+)?", value.strip()):
-        return float(value) if "." in value else int(value)
-    return value
+    # A value in quotes means what it would mean on the command line.
+    return {
+        name: parse_knob(name, value) if isinstance(value, str) else value
+        for name, value in knobs.items()
+    }
