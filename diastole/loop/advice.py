@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from diastole.dsa.errors import UserError
-from diastole.dsa.hardware import KNOBS, Hardware
+from diastole.dsa.hardware import Hardware
+from diastole.dsa.knobs import KNOBS, OPTIONAL_KNOBS, Number
 from diastole.loop.result import Point, Result
 
 NOTICEABLE = 0.01
@@ -113,8 +114,10 @@ def advise_study(result: Result) -> Advice | None:
 
 def neighbours(hardware: Hardware) -> Iterator[tuple[str, Hardware]]:
     """Each knob with the legal machines in which it is halved or doubled."""
-    knobs = hardware.knobs()
+    knobs = hardware.essential_knobs()
     for name, knob in KNOBS.items():
+        if name in OPTIONAL_KNOBS or not isinstance(knob, Number):
+            continue
         for wanted in (knobs[name] / 2, knobs[name] * 2):
             value = min(max(int(wanted) if knob.whole else wanted, knob.low), knob.high)
             if value != knobs[name] and (machine := _moved(knobs, name, value)):
