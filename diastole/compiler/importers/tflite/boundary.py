@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from diastole.compiler.importers.tflite import litert
+from diastole.compiler.host import litert
 from diastole.compiler.importers.tflite.arithmetic import REAL_FUNCTIONS
 from diastole.compiler.importers.tflite.graph import (
     INTEGERS,
