@@ -6,7 +6,7 @@ WORKERS ?= 2
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test lint verify clean
+.PHONY: demo test lint verify data clean
 
 demo: $(VENV)/base.stamp
 	$(BIN)/diastole explore configs/demo.toml --out demo
@@ -22,6 +22,9 @@ lint: $(VENV)/dev.stamp
 
 verify: $(VENV)/dev.stamp
 	$(BIN)/python -m pytest -m verify --durations 10
+
+data: $(BIN)/python
+	$(BIN)/python tests/public_data.py
 
 clean:
 	rm -rf $(VENV) demo build dist *.egg-info .*_cache .hypothesis

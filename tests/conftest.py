@@ -1,8 +1,9 @@
 import os
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from tests import public_data
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -10,10 +11,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def shared():
-    """The folder of real models, peers' figures and cell libraries beside the checkout."""
-    folder = Path(__file__).resolve().parents[2] / "shared"
-    if not (folder / "models").is_dir():
-        pytest.skip("needs the folder `shared` (models, topologies, pdk) beside the checkout")
+    """The folder of public models, layer tables and cell libraries."""
+    folder = public_data.find()
+    if folder is None:
+        pytest.skip("needs the public data: run `make data`")
     return folder
 
 
