@@ -1,13 +1,17 @@
 """Reading and writing users' files."""
 
-import codecs
 import os
 import tomllib
 import uuid
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
+
 from diastole.dsa.errors import UserError
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "gb18030", "cp932"]
+"""A few words among numbers are too little to tell apart all the encodings that there are."""
 
 
 def write_atomic(path: str | os.PathLike[str], data: str | bytes) -> None:
@@ -59,16 +63,12 @@ def read_bytes(path: str | os.PathLike[str], limit_bytes: int) -> bytes:
 
 
 def read_text(path: str | os.PathLike[str], limit_bytes: int = 64 << 20) -> str:
-    """Text as editors save it: UTF-8, UTF-16 or Windows-1252, with any line ending."""
+    """Text as editors save it, in any of `_ENCODINGS` and with any line ending."""
     data = read_bytes(path, limit_bytes)
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    text = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
+    if text is None:
+        raise UserError(f"{path}: it is not text in an encoding that is known. Save it as UTF-8.")
+    return str(text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -66,8 +66,15 @@ def test_what_is_no_file_is_a_users_mistake(tmp_path, name):
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_text_reads_the_same_however_an_editor_saved_it(tmp_path, encoding, newline):
     path = tmp_path / "a.txt"
-    path.write_bytes(f"9 µm²{newline}b{newline}".encode(encoding))
-    assert read_text(path) == "9 µm²\nb\n"
+    path.write_bytes(f"# Größe in µm²{newline}b{newline}".encode(encoding))
+    assert read_text(path) == "# Größe in µm²\nb\n"
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("第一层卷积", "gbk"), ("畳み込み層", "shift_jis")])
+def test_a_layers_name_survives_an_east_asian_encoding(tmp_path, name, encoding):
+    text = f"Layer, M, N, K,\n{name}, 4, 4, 4,\n"
+    (tmp_path / "a.csv").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "a.csv") == text
 
 
 def test_broken_toml_is_reported_with_its_line(tmp_path):
