@@ -12,7 +12,7 @@ from diastole.api import File, Log, destinations, quiet
 from diastole.api.machines import Machine, load_hardware, save_beside
 from diastole.dsa.cost.technology import Technology, load_technology
 from diastole.dsa.cost.technology_file import format_technology
-from diastole.dsa.errors import UserError
+from diastole.dsa.errors import UserError, install_command
 from diastole.dsa.files import write_atomic
 
 if TYPE_CHECKING:
@@ -135,7 +135,7 @@ def doctor(*, install: bool = False, log: Log = quiet) -> "tuple[Finding, ...]":
     findings = list(toolchain.diagnose())
     for extra, modules in EXTRAS.items():
         present = all(map(importlib.util.find_spec, modules))
-        detail = "installed" if present else f"pip install 'diastole[{extra}]'"
+        detail = "installed" if present else install_command(extra)
         findings.append(toolchain.Finding(f"extra {extra}", present, detail))
     return tuple(findings)
 

@@ -40,6 +40,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python flushes stdout once more on exit, and would complain again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return EXIT_BROKEN_PIPE
+    except MemoryError as error:
+        cause = f" ({str(error).rstrip('.')})" if str(error) else ""
+        way_out = "Use a smaller workload, or ask only for its timing, which holds no tensor."
+        return _fail(f"error: this computer ran out of memory{cause}. {way_out}", EXIT_USER)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         return _fail(f"error: {place}{error.strerror or error}.", EXIT_USER)

@@ -12,6 +12,11 @@ class MismatchError(Exception):
     """Two engines that must agree on values or cycles did not."""
 
 
+def install_command(extra: str) -> str:
+    """How to get an extra. Diastole is not on PyPI, so its name would find nothing there."""
+    return f"pip install '.[{extra}]' in Diastole's source folder"
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest of `choices`, or lists them when none is near."""
     names = list(choices)

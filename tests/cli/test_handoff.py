@@ -52,7 +52,7 @@ def test_doctor_names_the_tools_and_how_to_get_a_missing_extra(shell, monkeypatc
     findings = {each["name"]: each for each in shell.json("doctor")["findings"]}
     assert "Verilator" in findings
     assert not findings["extra onnx"]["ok"]
-    assert "pip install 'diastole[onnx]'" in shell.text("doctor")
+    assert "pip install '.[onnx]'" in shell.text("doctor")
 
 
 def test_synth_takes_one_target(shell):

@@ -180,3 +180,13 @@ def test_with_no_tools_at_all_and_a_killed_installation_the_rtl_runs(bare_machin
         env=os.environ | {"PATH": str(bare_machine / "make")},
     )
     assert b"\nPASS\n" in printed
+
+
+@pytest.mark.parametrize(
+    "name", ["aarch64-conda-linux-gnu-g++", "arm64-apple-darwin20.0.0-clang++"]
+)
+def test_condas_compiler_is_found_beside_its_verilator(bare_machine, name):
+    for program, answer in (("verilator", "Verilator 5.040"), (name, "a compiler")):
+        (bare_machine / "bin" / program).write_text(f"#!/bin/sh\necho {answer}\n")
+        (bare_machine / "bin" / program).chmod(0o755)
+    assert Path(toolchain.find().compiler[0]).name == name

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from diastole.dsa.errors import UserError
+from diastole.dsa.errors import UserError, install_command
 from diastole.dsa.files import write_atomic
 
 RESULT = "result.json"
@@ -53,7 +53,7 @@ class Tool:
         except importlib.metadata.PackageNotFoundError as error:
             raise UserError(
                 f"This needs {self.package}, which is not installed. "
-                "Install it with: pip install 'diastole[synth]'"
+                f"Run {install_command('synth')}."
             ) from error
 
     def run(self, arguments: Sequence[str], files: Mapping[str, str], subject: str) -> Any:

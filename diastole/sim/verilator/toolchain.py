@@ -19,7 +19,9 @@ from diastole.sim.verilator.cache import Log, cache_folder, is_complete
 
 OLDEST_VERILATOR = "5.036"
 """What cocotb needs."""
-_PACKAGES = (f"verilator >={OLDEST_VERILATOR},<6", "zlib", "lz4-c")
+_PACKAGES = (f"verilator >={OLDEST_VERILATOR},<6", "cxx-compiler", "zlib", "lz4-c")
+"""Verilator's package brings a compiler on some platforms only."""
+_CONDA_COMPILERS = ("*-conda-*-g++", "*-apple-darwin*-clang++")
 _INSTALLED_GB = 1.3
 _STANDARDS = (("-std=gnu++17", "-fcoroutines"), ("-std=gnu++20",))
 """The testbench's clock needs coroutines. The first spelling compiles faster."""
@@ -178,7 +180,8 @@ def _find(path: str, chosen_compiler: str, installed: Path | None) -> Toolchain 
             root = Path(_output([verilator, "--getenv", "VERILATOR_ROOT"]) or "")
         compilers = [shlex.split(chosen_compiler)] if chosen_compiler else []
         compilers += [[str(each)] for name in ("g++", "clang++") for each in _named(name)]
-        compilers += [[str(each)] for each in verilator.parent.glob("*-conda-*-g++")]
+        beside = (each for name in _CONDA_COMPILERS for each in verilator.parent.glob(name))
+        compilers += [[str(each)] for each in beside]
         for compiler in compilers:
             for standard in _STANDARDS:
                 command = (*compiler, *standard)

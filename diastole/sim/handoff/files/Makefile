@@ -8,7 +8,8 @@ ifeq ($(notdir $(lastword $(VERILATOR))),verilator_bin)
 export VERILATOR_ROOT := $(shell dirname "$(VERILATOR)")/../share/verilator
 endif
 ifeq ($(shell command -v $(firstword $(CXX))),)
-CXX := "$(shell ls "$$(dirname "$(VERILATOR)")"/*-conda-*-g++ 2> /dev/null)"
+CXX := "$(shell find "$$(dirname "$(VERILATOR)")" -name '*-conda-*-g++' \
+	-o -name '*-apple-darwin*-clang++' 2> /dev/null | head -n 1)"
 endif
 
 OPTIMIZE ?= -O1
