@@ -31,7 +31,9 @@ from diastole.compiler.dsl.arithmetic import reduce_sum as sum
 from diastole.compiler.dsl.diagnostics import OverflowWarning
 from diastole.compiler.dsl.grad import grad
 from diastole.compiler.dsl.ir import DType
+from diastole.compiler.dsl.loops import iterate, scan
 from diastole.compiler.dsl.reals import Fixed, Quantization, reciprocal, reciprocal_sqrt
+from diastole.compiler.dsl.rows import gather, update
 from diastole.compiler.dsl.shorthand import (
     broadcast_read,
     concatenate,
@@ -39,11 +41,11 @@ from diastole.compiler.dsl.shorthand import (
     elementwise,
     transpose,
 )
+from diastole.compiler.dsl.state import state, with_state
 from diastole.compiler.dsl.tensors import (
     Tensor,
     compute,
     constant,
-    iterate,
     layer,
     lazy_constant,
     reshape,
@@ -81,6 +83,7 @@ __all__ = [
     "divide",
     "einsum",
     "elementwise",
+    "gather",
     "grad",
     "high_multiply",
     "i8",
@@ -103,8 +106,12 @@ __all__ = [
     "reshape",
     "rounding_shift",
     "scale",
+    "scan",
     "select",
+    "state",
     "sum",
     "tabulate",
     "transpose",
+    "update",
+    "with_state",
 ]

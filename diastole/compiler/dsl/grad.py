@@ -132,8 +132,8 @@ def _backpropagate(
                     owed[flow.read.tensor].append(flow)
         else:
             raise refusal(
-                f"dsl.grad cannot see through the dsl.iterate that makes {tensor.name!r}. "
-                "Write the steps as a Python loop instead."
+                f"dsl.grad cannot see through the loop, gather or update that makes "
+                f"{tensor.name!r}. Write steps as a Python loop, and pick rows with dsl.select."
             )
     return owed
 

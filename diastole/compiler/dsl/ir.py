@@ -1,6 +1,7 @@
 """The algorithm level: tensors defined in index notation, with no word about hardware.
 
-    Tensor = Input | Constant | Computed(axes, body: Expr) | Reshaped(source) | State | Iterated
+    Tensor = Input | Constant | Persistent(initial) | Computed(axes, body: Expr) | Reshaped(source)
+           | Gathered(source, positions) | Updated(source, part, position) | State | Iterated
     Expr   = Literal | Position(Index) | Read(tensor, Index..., pad) | Binary | Scale | Select
            | Lookup | Reduce(axes)
     Index  = offset + sum(coefficient * (Axis | Index // n | Index % n))
@@ -196,10 +197,19 @@ class Constant(Tensor):
     """Known at compile time. `make` runs on first use, so timing a model builds no weights."""
 
     make: Callable[[], Array]
+    prunable: bool = field(default=False, kw_only=True)
+    """Whether its values are real and at hand, so that the compiler may look for zeros in them."""
 
     @cached_property
     def data(self) -> Array:
         return self.make()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Persistent(Tensor):
+    """What the run before left here, or `initial` in the first run."""
+
+    initial: Constant
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -225,8 +235,33 @@ class Reshaped(Tensor):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Gathered(Tensor):
+    """The rows of `source` along `dimension` that `positions` names, each clamped to the range."""
+
+    source: Tensor
+    positions: Tensor
+    dimension: int
+
+    def sources(self) -> tuple[Tensor, ...]:
+        return self.source, self.positions
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Updated(Tensor):
+    """`source` with `part` in place of its rows from `position` on, clamped so that `part` fits."""
+
+    source: Tensor
+    part: Tensor
+    position: Tensor
+    dimension: int
+
+    def sources(self) -> tuple[Tensor, ...]:
+        return self.source, self.part, self.position
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class State(Tensor):
-    """What a step of an `Iteration` starts from."""
+    """What a step of an `Iteration` is given: a state, or its row of a sequence."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,24 +269,34 @@ class Iteration:
     """`states = initial`, then `steps` times `states = updated`, all at once.
 
     The three match in shape and type. `updated` may read any tensor outside the iteration too,
-    and may hold further iterations.
+    and may hold further iterations. In step t, `rows` are row t of `sequences`, and `results`
+    become row t of their stacks. With `reverse`, t counts down.
     """
 
     initial: tuple[Tensor, ...]
     states: tuple[State, ...]
     updated: tuple[Tensor, ...]
     steps: int
+    sequences: tuple[Tensor, ...] = ()
+    rows: tuple[State, ...] = ()
+    results: tuple[Tensor, ...] = ()
+    reverse: bool = False
+
+    @property
+    def arguments(self) -> tuple[State, ...]:
+        return self.states + self.rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Iterated(Tensor):
-    """State number `position` after the last step."""
+    """Number `position` of what an iteration gives: its last states, and then its stacks."""
 
     iteration: Iteration
     position: int
 
     def sources(self) -> tuple[Tensor, ...]:
-        return self.iteration.initial + self.iteration.updated
+        loop = self.iteration
+        return loop.initial + loop.sequences + loop.updated + loop.results
 
 
 def walk(root: Expr) -> Iterator[Expr]:

@@ -1,17 +1,12 @@
 """Workloads as text, in nearly the notation that they are written in."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from diastole.compiler.dsl import ir, scopes
 from diastole.dsa.fixed import Alu, Rounding
 from diastole.dsa.isa import Combine
-
-if TYPE_CHECKING:
-    from diastole.compiler.dsl.workload import Workload
 
 _INFIX = {
     Alu.ADD: "+",
@@ -28,6 +23,17 @@ _INFIX = {
 _REDUCTIONS = {Combine.ADD: "sum", Combine.MIN: "min", Combine.MAX: "max"}
 _LONGEST_PHRASE = 200
 _TABLE_ENTRIES_SHOWN = 8
+
+
+class Definitions(Protocol):
+    """The parts of a `Workload` that are printed."""
+
+    name: str
+    tensors: tuple[ir.Tensor, ...]
+    inputs: tuple[ir.Input, ...]
+    outputs: dict[str, ir.Tensor]
+    updates: dict[ir.Persistent, ir.Tensor]
+    repeats: dict[str, int]
 
 
 class _Names:
@@ -49,7 +55,7 @@ class _Names:
         return self._given[thing]
 
 
-def format_workload(workload: Workload) -> str:
+def format_workload(workload: Definitions) -> str:
     """Every tensor in order of definition; the tensors of a step are indented."""
     order = workload.tensors
     unique = _Names()
@@ -66,6 +72,8 @@ def format_workload(workload: Workload) -> str:
             lines.append(f"\n# layer {layer!r}" if layer else "")
         lines += [("    " if in_step[tensor] else "") + text for text in _define(tensor, names)]
     lines += [f"output {name!r} = {names[tensor]}" for name, tensor in workload.outputs.items()]
+    lines += [f"next {names[state]} = {names[new]}" for state, new in workload.updates.items()]
+    lines += [f"repeat {name!r} {count} times" for name, count in workload.repeats.items()]
     return "\n".join(lines) + "\n"
 
 
@@ -80,13 +88,29 @@ def _define(tensor: ir.Tensor, names: Mapping[ir.Tensor, str]) -> list[str]:
             return [head, *(f"  {line}" for line in _Formula(tensor, names).lines())]
         case ir.Reshaped():
             return [f"{head} = reshape({names[tensor.source]})"]
-        case ir.Iterated(iteration=loop):
-            rules = "; ".join(
-                f"{names.get(state, '_')} from {names[first]} to {names[new]}"
-                for state, first, new in zip(loop.states, loop.initial, loop.updated, strict=True)
-            )
-            return [f"{head} = iterate({rules}; steps={loop.steps})[{tensor.position}]"]
+        case ir.Gathered() | ir.Updated():
+            call = "gather" if isinstance(tensor, ir.Gathered) else "update"
+            arguments = ", ".join(names[source] for source in tensor.sources())
+            return [f"{head} = {call}({arguments}, dimension={tensor.dimension})"]
+        case ir.Iterated():
+            return [f"{head} = {_loop(tensor.iteration, names)}[{tensor.position}]"]
+        case ir.Persistent():
+            return [f"{head} = state, kept between runs"]
     return [f"{head} = {'state' if isinstance(tensor, ir.State) else 'constant'}"]
+
+
+def _loop(loop: ir.Iteration, names: Mapping[ir.Tensor, str]) -> str:
+    rules = [
+        f"{names.get(state, '_')} from {names[first]} to {names[new]}"
+        for state, first, new in zip(loop.states, loop.initial, loop.updated, strict=True)
+    ]
+    rules += [
+        f"{names.get(row, '_')} in {names[sequence]}"
+        for row, sequence in zip(loop.rows, loop.sequences, strict=True)
+    ]
+    rules += [f"stack {names[result]}" for result in loop.results]
+    rules.append(f"steps={loop.steps}{', reversed' if loop.reverse else ''}")
+    return f"{'scan' if loop.rows or loop.results else 'iterate'}({'; '.join(rules)})"
 
 
 class _Formula:

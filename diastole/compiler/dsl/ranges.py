@@ -68,7 +68,7 @@ def tensor_bounds(tensor: ir.Tensor) -> Bounds:
         top = pending.pop()
         if top in _tensor_bounds:
             continue
-        sources = top.sources() if isinstance(top, ir.Computed | ir.Reshaped) else ()
+        sources = () if isinstance(top, ir.Iterated) else top.sources()
         unknown = [source for source in sources if source not in _tensor_bounds]
         if unknown:
             pending += [top, *unknown]
@@ -94,8 +94,10 @@ def _from_sources(tensor: ir.Tensor) -> Bounds:
     match tensor:
         case ir.Computed():
             return clamped(expression_bounds(tensor.body), of_type)
-        case ir.Reshaped():
+        case ir.Reshaped() | ir.Gathered():
             return _tensor_bounds[tensor.source]
+        case ir.Updated():
+            return _hull(_tensor_bounds[tensor.source] + _tensor_bounds[tensor.part])
         case ir.Constant(make=Bounded(bounds=bounds)):
             return bounds
     return of_type

@@ -13,7 +13,7 @@ def open_states(order: Sequence[ir.Tensor]) -> dict[ir.Tensor, frozenset[ir.Stat
         if isinstance(tensor, ir.State):
             found = frozenset((tensor,))
         elif isinstance(tensor, ir.Iterated):
-            found = found.difference(tensor.iteration.states)
+            found = found.difference(tensor.iteration.arguments)
         states[tensor] = found
     return states
 
@@ -26,6 +26,6 @@ def repetitions(order: Sequence[ir.Tensor]) -> dict[ir.Tensor, int]:
     for tensor in reversed(order):
         times[tensor] = max((steps_in_all[state] for state in states[tensor]), default=1)
         if isinstance(tensor, ir.Iterated):
-            for state in tensor.iteration.states:
+            for state in tensor.iteration.arguments:
                 steps_in_all[state] = times[tensor] * tensor.iteration.steps
     return times

@@ -11,8 +11,15 @@ import numpy as np
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.dsl.arithmetic import reduce_sum
-from diastole.compiler.dsl.diagnostics import refusal, whole_number
-from diastole.compiler.dsl.tensors import Tensor, checked_tensor, compute, current_layer, layer
+from diastole.compiler.dsl.diagnostics import refusal
+from diastole.compiler.dsl.tensors import (
+    Tensor,
+    checked_dimension,
+    checked_tensor,
+    compute,
+    current_layer,
+    layer,
+)
 from diastole.compiler.dsl.values import Axis, Index, Operand, Value, axis
 
 _SUBSCRIPTS = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
@@ -62,7 +69,7 @@ def concatenate(
     """`tensors` end to end along `dimension`, in the widest of their types."""
     shapes = [checked_tensor(tensor, f"A part of {name!r}").shape for tensor in tensors]
     rank = len(shapes[0]) if shapes else 0
-    along = whole_number(dimension, "The dimension to join along", -rank, rank - 1) % rank
+    along = checked_dimension(dimension, rank, "The dimension to join along")
     if len({(len(shape), shape[:along], shape[along + 1 :]) for shape in shapes}) > 1:
         raise refusal(f"The parts of {name!r} may differ only in dimension {along}: {shapes}.")
     *starts, total = itertools.accumulate((shape[along] for shape in shapes), initial=0)

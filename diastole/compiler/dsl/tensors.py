@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeAlias, overload
+from typing import Any, NoReturn, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -78,7 +78,7 @@ class Tensor:
     def __setitem__(self, subscript: object, value: object) -> NoReturn:
         raise refusal(
             f"{self.name!r} cannot be assigned to: a tensor is defined once, by dsl.compute. "
-            "Use dsl.select for special elements and dsl.iterate for updates."
+            "Use dsl.select for special elements, and dsl.update or dsl.iterate for updates."
         )
 
     def __repr__(self) -> str:
@@ -129,8 +129,8 @@ def _why_not_an_index(item: object) -> str:
         return f"is {item!r}. An index is an integer or an expression of axes, one per dimension."
     if any(isinstance(node, ir.Read) for node in ir.walk(item.expr)):
         return (
-            "depends on data, but addresses are fixed before the program runs. Use dsl.lookup for "
-            "a table of up to 256 constants, or sum dsl.select(index == r, x[r], 0) over an axis r."
+            "depends on data. Use dsl.gather to pick rows by a tensor of positions, or dsl.lookup "
+            "for a table of up to 256 constants."
         )
     return (
         "is not affine. Axes may be added, multiplied by constants, and divided by constants "
@@ -172,13 +172,22 @@ def _spellings(kind: ir.DType) -> tuple[object, ...]:
     return kind, kind.value, getattr(np, kind.value)
 
 
-def _header(name: str, shape: Shape, dtype: ir.DType) -> tuple[str, tuple[int, ...], ir.DType]:
+def checked_header(
+    name: str, shape: Shape, dtype: ir.DType
+) -> tuple[str, tuple[int, ...], ir.DType]:
     name, dtype = _checked_name(name), checked_type(dtype)
     listed = shape if isinstance(shape, Sequence | np.ndarray) else (shape,)
     sizes = tuple(whole_number(size, f"A dimension of {name!r}", 1, INT32_MAX) for size in listed)
     if math.prod(sizes) * dtype.size_bytes > INT32_MAX:
         raise refusal(f"{name!r} of shape {sizes} takes 2 GiB or more. Split it into pieces.")
     return name, sizes, dtype
+
+
+def checked_dimension(dimension: int, rank: int, what: str) -> int:
+    """A dimension's number from 0, given one that may count from the end."""
+    if not rank:
+        raise refusal(f"{what} does not exist: the tensor is a single number.")
+    return whole_number(dimension, what, -rank, rank - 1) % rank
 
 
 def checked_tensor(item: object, what: str) -> Tensor:
@@ -192,7 +201,7 @@ def checked_tensor(item: object, what: str) -> Tensor:
 
 def declare_input(name: str, shape: Shape, dtype: ir.DType) -> Tensor:
     """A tensor that is given when the program runs."""
-    node = ir.Input(*_header(name, shape, dtype), layer=current_layer())
+    node = ir.Input(*checked_header(name, shape, dtype), layer=current_layer())
     _declared[node] = next(_serials)
     return Tensor(node)
 
@@ -216,12 +225,12 @@ def constant(
     if dtype is None:
         same = (kind for kind in ir.DType if data.dtype == kind.value)
         dtype = next(same, None) or ranges.narrowest_type((low, high)) or ir.DType.I32
-    name, shape, dtype = _header(name, data.shape, dtype)
+    name, shape, dtype = checked_header(name, data.shape, dtype)
     if low < dtype.low or high > dtype.high:
         raise refusal(f"{name!r} has values from {low} to {high}, beyond {dtype.value}.")
     stored = data.astype(dtype.value, order="C", copy=False)
     make = ranges.Bounded(stored.view, (low, high))
-    return Tensor(ir.Constant(name, shape, dtype, make, layer=current_layer()))
+    return Tensor(ir.Constant(name, shape, dtype, make, layer=current_layer(), prunable=True))
 
 
 def lazy_constant(
@@ -231,12 +240,14 @@ def lazy_constant(
     make: Callable[[], npt.ArrayLike],
     *,
     bounds: ranges.Bounds | None = None,
+    prunable: bool = False,
 ) -> Tensor:
     """A constant that `make` builds on first use, so that timing a design never pays for it.
 
     `bounds` promises its least and greatest values, where they are narrower than the type's.
+    With `prunable`, the compiler builds it after all, to look for dead channels.
     """
-    name, sizes, kind = _header(name, shape, dtype)
+    name, sizes, kind = checked_header(name, shape, dtype)
     low, high = ranges.clamped(bounds or ranges.ANY_INT32, (kind.low, kind.high))
 
     def build() -> ir.Array:
@@ -251,7 +262,7 @@ def lazy_constant(
         return data.astype(kind.value, order="C", copy=False)
 
     bounded = ranges.Bounded(build, (low, high))
-    return Tensor(ir.Constant(name, sizes, kind, bounded, layer=current_layer()))
+    return Tensor(ir.Constant(name, sizes, kind, bounded, layer=current_layer(), prunable=prunable))
 
 
 def compute(name: str, shape: Shape, dtype: ir.DType, function: Callable[..., Operand]) -> Tensor:
@@ -259,8 +270,8 @@ def compute(name: str, shape: Shape, dtype: ir.DType, function: Callable[..., Op
 
     The function runs once, now, on symbolic axes.
     """
-    name, sizes, dtype = _header(name, shape, dtype)
-    names = _parameter_names(function, len(sizes), f"dimension of {name!r}")
+    name, sizes, dtype = checked_header(name, shape, dtype)
+    names = parameter_names(function, len(sizes), f"dimension of {name!r}")
     axes = tuple(ir.Axis(size, label) for size, label in zip(sizes, names, strict=True))
     body = expression(function(*(Axis(node, reducible=False) for node in axes)))
     stray = indices.free_axes(body)[body].difference(axes)
@@ -273,7 +284,7 @@ def compute(name: str, shape: Shape, dtype: ir.DType, function: Callable[..., Op
     return Tensor(ir.Computed(name, sizes, dtype, axes, body, layer=current_layer()))
 
 
-def _parameter_names(function: Callable[..., object], count: int, each: str) -> list[str]:
+def parameter_names(function: Callable[..., object], count: int, each: str) -> list[str]:
     """What `function` calls its `count` arguments. It is refused if it cannot take that many."""
     if not callable(function):
         raise refusal(f"Expected a function with one argument per {each}, such as a lambda.")
@@ -294,7 +305,7 @@ def reshape(tensor: Tensor, shape: Shape, *, name: str | None = None) -> Tensor:
     sizes = list(shape) if isinstance(shape, Sequence | np.ndarray) else [shape]
     if sizes.count(-1) == 1 and 0 not in sizes:
         sizes[sizes.index(-1)] = max(source.size // -math.prod(sizes), 1)
-    label, checked, dtype = _header(name or source.name, sizes, source.dtype)
+    label, checked, dtype = checked_header(name or source.name, sizes, source.dtype)
     if math.prod(checked) != source.size:
         raise refusal(
             f"{source.name!r} of shape {source.shape} has {source.size} elements, so it cannot "
@@ -306,41 +317,3 @@ def reshape(tensor: Tensor, shape: Shape, *, name: str | None = None) -> Tensor:
         source = source.source
     owner = current_layer() or source.layer or source.name
     return Tensor(ir.Reshaped(label, checked, dtype, source, layer=owner))
-
-
-@overload
-def iterate(step: Callable[[Tensor], Tensor], initial: Tensor, steps: int) -> Tensor: ...
-@overload
-def iterate(
-    step: Callable[..., Sequence[Tensor]], initial: Sequence[Tensor], steps: int
-) -> tuple[Tensor, ...]: ...
-def iterate(
-    step: Callable[..., Any], initial: Tensor | Sequence[Tensor], steps: int
-) -> Tensor | tuple[Tensor, ...]:
-    """The state after `steps` times `state = step(*state)`, as one loop on the accelerator.
-
-    The state is a tensor or a sequence of them, and keeps its shapes and types. `step` runs once,
-    now. It may read any tensor from outside, and may iterate in turn.
-    """
-    first = _state(initial, "The initial state of dsl.iterate")
-    steps = whole_number(steps, "The number of steps", 0, INT32_MAX)
-    _parameter_names(step, len(first), "tensor of the state")
-    states = tuple(ir.State(old.name, old.shape, old.dtype, layer=current_layer()) for old in first)
-    updated = _state(step(*map(Tensor, states)), "What the step of dsl.iterate returns")
-    if [(new.shape, new.dtype) for new in updated] != [(old.shape, old.dtype) for old in first]:
-        raise refusal(
-            f"The step of dsl.iterate must return the shapes and types that it is given, "
-            f"{list(first)}, but it returns {list(updated)}."
-        )
-    iteration = ir.Iteration(first, states, updated, steps)
-    last = [
-        ir.Iterated(new.name, new.shape, new.dtype, iteration, position, layer=new.layer)
-        for position, new in enumerate(updated)
-    ]
-    results = tuple(Tensor(node) for node in (last if steps else first))
-    return results if isinstance(initial, Sequence) else results[0]
-
-
-def _state(given: object, what: str) -> tuple[ir.Tensor, ...]:
-    items = given if isinstance(given, Sequence) and given else (given,)
-    return tuple(checked_tensor(item, what).node for item in items)

@@ -1,12 +1,10 @@
 """A whole job for the accelerator: named outputs and all that they are made from."""
 
-from __future__ import annotations
-
 import hashlib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,15 +13,12 @@ from diastole.compiler.dsl.diagnostics import refusal
 from diastole.compiler.dsl.evaluate import evaluate
 from diastole.compiler.dsl.printer import format_workload
 from diastole.compiler.dsl.tensors import Tensor, checked_tensor, declaration_order
+from diastole.compiler.host import Host
 from diastole.dsa.fixed import Rounding
 from diastole.dsa.isa import Combine
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from diastole.compiler.host import Host
-
 AnyTensor: TypeAlias = Tensor | ir.Tensor
+_KEYWORDS = "name inputs host notes meaningful sample updates error repeats".split()  # noqa: SIM905
 
 
 class Workload:
@@ -32,7 +27,10 @@ class Workload:
     Inputs are those that the outputs depend on, in the order of their declaration, unless `inputs`
     lists them. `sample` draws inputs that suit the workload better than uniform noise does, for
     some or all of them. `notes` are said to the user, and `meaningful` is False where only the
-    cost is, not the values.
+    cost is, not the values. `updates` gives each `dsl.state` its value for the next run. `error` is
+    the relative RMS error against the float model that it was quantized from, if that was measured.
+    `repeats` says how often the program makes an output that shares nothing with the others, so
+    that a piece of a layer can be timed in place of the whole.
     """
 
     def __init__(
@@ -44,31 +42,53 @@ class Workload:
         notes: Iterable[str] = (),
         meaningful: bool = True,
         sample: Callable[[np.random.Generator], Mapping[str, ir.Array]] | None = None,
+        updates: Mapping[Tensor, Tensor] | Mapping[ir.Persistent, ir.Tensor] | None = None,
+        error: float | None = None,
+        repeats: Mapping[str, int] | None = None,
     ) -> None:
         self.name = name
         self.host = host
         self.notes = tuple(notes)
         self.meaningful = meaningful
         self.sample = sample
+        self.error = error
+        self.repeats = dict(repeats or {})
         self.outputs = _named_outputs(outputs)
-        self.tensors = tuple(ir.in_order(self.outputs.values()))
+        self.updates = _checked_updates(updates or {})
+        results = [*self.outputs.values(), *self.updates.values()]
+        self.tensors = tuple(ir.in_order([*results, *self.updates]))
         self.inputs = _ordered_inputs(self.tensors, inputs)
         states = scopes.open_states(self.tensors)
-        for label, tensor in self.outputs.items():
+        for tensor in results:
             if states[tensor]:
                 raise refusal(
-                    f"The output {label!r} depends on a tensor from inside a step of dsl.iterate. "
-                    "Make that tensor part of the state, and use what dsl.iterate returns."
+                    f"The output {tensor.name!r} depends on a tensor from inside a step of "
+                    "dsl.iterate. Make that tensor part of the state, and use what dsl.iterate "
+                    "returns."
                 )
+        for tensor in self.tensors:
+            if isinstance(tensor, ir.Persistent) and tensor not in self.updates:
+                raise refusal(
+                    f"The state {tensor.name!r} is read but never updated. Give its next value, as "
+                    "in dsl.Workload(y, updates={state: new}), or make it a dsl.constant."
+                )
+
+    def replace(self, **changes: Any) -> "Workload":
+        """A copy with other `outputs`, or other keyword arguments."""
+        arguments = {key: getattr(self, key) for key in _KEYWORDS} | changes
+        return Workload(arguments.pop("outputs", self.outputs), **arguments)
 
     @cached_property
     def layer_macs(self) -> dict[str, int]:
         """Multiply-accumulates by layer, for every layer with work to do at run time."""
         times = scopes.repetitions(self.tensors)
+        for output, count in self.repeats.items():
+            times |= {t: times[t] * count for t in ir.in_order([self.outputs[output]])}
         varying: set[ir.Tensor] = set()
         layers: dict[str, int] = {}
         for tensor in self.tensors:
-            if isinstance(tensor, ir.Input | ir.State) or not varying.isdisjoint(tensor.sources()):
+            given = isinstance(tensor, ir.Input | ir.Persistent | ir.State)
+            if given or not varying.isdisjoint(tensor.sources()):
                 varying.add(tensor)
                 if isinstance(tensor, ir.Computed):
                     name = tensor.layer or tensor.name
@@ -89,9 +109,19 @@ class Workload:
                 arrays[tensor.name] = generator.integers(kind.low, kind.high + 1, tensor.shape)
         return {t.name: np.asarray(arrays[t.name], t.dtype.value) for t in self.inputs}
 
-    def evaluate(self, inputs: Mapping[str, ir.Array]) -> dict[str, ir.Array]:
-        """The outputs by name, computed with NumPy."""
-        return dict(zip(self.outputs, evaluate(list(self.outputs.values()), inputs), strict=True))
+    def evaluate(
+        self, inputs: Mapping[str, ir.Array], state: MutableMapping[str, ir.Array] | None = None
+    ) -> dict[str, ir.Array]:
+        """One run's outputs by name, computed with NumPy.
+
+        The run starts from `state` and leaves its own there. What that lacks has its initial value,
+        so several runs begin with an empty dict.
+        """
+        count = len(self.outputs)
+        values = evaluate([*self.outputs.values(), *self.updates.values()], inputs, state)
+        if state is not None:
+            state.update(zip((old.name for old in self.updates), values[count:], strict=True))
+        return dict(zip(self.outputs, values[:count], strict=True))
 
     def fingerprint(self) -> str:
         """A hash of the definitions, tables and constants: equal ones compute the same."""
@@ -104,6 +134,8 @@ class Workload:
         for tensor in self.tensors:
             if isinstance(tensor, ir.Constant):
                 digest.update(tensor.data.tobytes())
+            elif isinstance(tensor, ir.Persistent):
+                digest.update(tensor.initial.data.tobytes())
             elif isinstance(tensor, ir.Computed):
                 tables = [
                     node.table for node in ir.walk(tensor.body) if isinstance(node, ir.Lookup)
@@ -161,6 +193,20 @@ def _named_outputs(given: Sequence[object]) -> dict[str, ir.Tensor]:
             name = f"{wish}_{count}"
         outputs[name] = tensor
     return outputs
+
+
+def _checked_updates(given: Mapping[Any, Any]) -> dict[ir.Persistent, ir.Tensor]:
+    updates: dict[ir.Persistent, ir.Tensor] = {}
+    for key, value in given.items():
+        old, new = _unwrapped(key, "A key of `updates`"), _unwrapped(value, "A state's next value")
+        if not isinstance(old, ir.Persistent):
+            raise refusal(f"{old.name!r} is updated, but dsl.state did not make it.")
+        if (old.shape, old.dtype) != (new.shape, new.dtype):
+            raise refusal(f"A state keeps its shape and type, so {old} cannot become {new}.")
+        if any(other.name == old.name for other in updates):
+            raise refusal(f"Two states are called {old.name!r}. Give each a name of its own.")
+        updates[old] = new
+    return updates
 
 
 def _ordered_inputs(

@@ -34,7 +34,12 @@ def build_graph(workload: Workload) -> Graph:
         name: ir.Tensor(tensor.name, tensor.shape, tensor.dtype)
         for name, tensor in workload.outputs.items()
     }
-    builder.block(list(workload.outputs.values()), list(outputs.values()), {})
+    once = [name for name in outputs if name not in workload.repeats]
+    builder.block([workload.outputs[name] for name in once], [outputs[name] for name in once], {})
+    for name, count in workload.repeats.items():
+        builder.items.append(Begin(count))
+        builder.block([workload.outputs[name]], [outputs[name]], {})
+        builder.items.append(End())
     return Graph(tuple(builder.items), tuple(workload.inputs), outputs, frozenset(builder.states))
 
 
