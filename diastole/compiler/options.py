@@ -20,6 +20,12 @@ class Options:
     """Load a stage's constants while the stage before it still runs."""
     pack: bool = True
     """Fill the rows, columns and lanes of thin layers from neighbouring axes."""
+    prune: bool = True
+    """Drop channels that only zero weights read, and fold all-zero filters into constants."""
+    depth_first: bool = True
+    """Run consecutive layers over bands of rows where that pays, so that less leaves the chip."""
+    resident_weights: bool = False
+    """Load as many constants as fit once, in the set-up program, and keep them between runs."""
 
     def __post_init__(self) -> None:
         if self.dataflow not in DATAFLOWS:

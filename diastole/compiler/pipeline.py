@@ -65,6 +65,11 @@ class Compiled:
         """The workload's MACs over those that the array could do in the time, at most 1."""
         return min(1.0, self.macs / (self.cycles * self.hardware.rows * self.hardware.cols))
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the compiler did that the figures do not show, such as the channels that went."""
+        return ()
+
     @cached_property
     def layers(self) -> tuple[LayerReport, ...]:
         return layer_reports(self.workload, self._residency, self.program, self.timing)
