@@ -1,12 +1,14 @@
 """Several workloads as one."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from diastole import dsl
-from diastole.compiler.dsl import indices, ir
+from diastole.compiler.dsl import ir
+from diastole.compiler.dsl.copying import copied
 
 
 def together(parts: Mapping[str, dsl.Workload]) -> dsl.Workload:
@@ -14,7 +16,7 @@ def together(parts: Mapping[str, dsl.Workload]) -> dsl.Workload:
     inputs: list[ir.Tensor] = []
     outputs: dict[str, ir.Tensor] = {}
     for prefix, part in parts.items():
-        copies = _prefixed(part, prefix)
+        copies = copied((*part.inputs, *part.tensors), functools.partial(_prefixed, prefix))
         inputs += [copies[tensor] for tensor in part.inputs]
         outputs |= {f"{prefix}.{name}": copies[tensor] for name, tensor in part.outputs.items()}
 
@@ -28,30 +30,6 @@ def together(parts: Mapping[str, dsl.Workload]) -> dsl.Workload:
     return dsl.Workload(outputs, inputs=inputs, sample=sample)
 
 
-def _prefixed(part: dsl.Workload, prefix: str) -> dict[ir.Tensor, ir.Tensor]:
-    copies: dict[ir.Tensor, ir.Tensor] = {}
-    loops: dict[ir.Iteration, ir.Iteration] = {}
-
-    def redirect(read: ir.Read) -> ir.Expr:
-        return replace(read, tensor=copies[read.tensor])
-
-    for tensor in dict.fromkeys((*part.inputs, *part.tensors)):
-        layer = tensor.layer and f"{prefix}.{tensor.layer}"
-        copy = replace(tensor, name=f"{prefix}.{tensor.name}", layer=layer)
-        match copy:
-            case ir.Computed():
-                copy = replace(copy, body=indices.replace_reads(copy.body, redirect))
-            case ir.Reshaped():
-                copy = replace(copy, source=copies[copy.source])
-            case ir.Iterated(iteration=old):
-                if old not in loops:
-                    states = (copies.get(state, state) for state in old.states)
-                    loops[old] = ir.Iteration(
-                        tuple(copies[first] for first in old.initial),
-                        tuple(state for state in states if isinstance(state, ir.State)),
-                        tuple(copies[new] for new in old.updated),
-                        old.steps,
-                    )
-                copy = replace(copy, iteration=loops[old])
-        copies[tensor] = copy
-    return copies
+def _prefixed(prefix: str, tensor: ir.Tensor) -> ir.Tensor:
+    layer = tensor.layer and f"{prefix}.{tensor.layer}"
+    return replace(tensor, name=f"{prefix}.{tensor.name}", layer=layer)
