@@ -12,7 +12,11 @@ from diastole.dsa.isa import Instruction
 
 REGION_ALIGNMENT = 4096
 TENSOR_ALIGNMENT = 64
-"""The widest bus. Tensors start on it, and regions are whole multiples of it."""
+
+
+def tensor_alignment(hardware: Hardware) -> int:
+    """Tensors start at multiples of this, and regions are multiples of it: whole bus beats."""
+    return max(TENSOR_ALIGNMENT, hardware.bus_bytes)
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,29 @@ class Program:
     layer_names: tuple[str, ...] = ("program",)
     layer_starts: tuple[int, ...] = (0,)
     """The index of each layer's first instruction: rising, and outside every repeat."""
+    setup: tuple[Instruction, ...] = ()
+    """Run once before the first run, and again to reset. Empty, or it ends with `Halt`.
+
+    It may load constants and write the workspace. The workspace and the on-chip memories keep
+    their contents from it to the first run, and from each run to the next.
+    """
 
     @cached_property
     def constants(self) -> bytes:
         """The contents of `Region.CONSTANTS`."""
         return self.pack()
+
+    @cached_property
+    def setup_program(self) -> "Program | None":
+        """The set-up as a program of its own, with the same regions and no tensors."""
+        if not self.setup:
+            return None
+        return Program(
+            self.hardware,
+            self.setup,
+            self.region_bytes,
+            (),
+            (),
+            lambda: self.constants,
+            ("set-up",),
+        )
