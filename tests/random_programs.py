@@ -15,10 +15,10 @@ from diastole.dsa.errors import UserError
 from diastole.dsa.fixed import Alu
 from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
 from diastole.dsa.isa import Place, Region, Span, Storage, Stream
+from diastole.dsa.legality import places
 from diastole.dsa.program import TENSOR_ALIGNMENT, Program, Slot
 from diastole.sim import iss
 from diastole.sim.iss.chip import DTYPES, Chip
-from diastole.sim.iss.legality import places
 from diastole.sim.iss.matrix import run_matrix
 from diastole.sim.iss.nest import signed
 from diastole.sim.iss.vector import run_transpose, run_vector

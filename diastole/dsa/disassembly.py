@@ -48,6 +48,9 @@ def format_instruction(instruction: isa.Instruction) -> str:
         return " ".join([name, *steps]).replace("+=-", "-=")
     counts = getattr(instruction, "counts", ())
     loops = max((loop + 1 for loop, count in enumerate(counts) if count != 1), default=0)
+    if getattr(instruction, "filter", None):
+        # Its points move by the inner two strides even when it has one output.
+        loops = max(loops, isa.STREAM_LOOPS)
     words = [f"{name:<6}"]
     for field in dataclasses.fields(instruction):
         value = getattr(instruction, field.name)
@@ -77,6 +80,10 @@ def _value(value: object, loops: int) -> str:
             return f"{address}{_plus(register)}@{banks}" + (f"~{phase}" if phase else "")
         case isa.Span(full, last, loop):
             return str(full) if full == last else f"{full}/{last}@{loop}"
+        case isa.Filter(line, taps, w_line_stride, steps):
+            return f"(line={line},taps={taps},w_line_stride={w_line_stride},steps={_list(steps)})"
+        case isa.Palette(values):
+            return "int4" if value == isa.INT4 else _list(values)
         case isa.Stream(storage, place, strides, broadcast):
             kind = "acc" if storage == isa.Storage.ACCUMULATOR else _value(storage, loops)
             spread = ":broadcast" if broadcast else ""

@@ -16,6 +16,9 @@ from diastole.dsa.formats import (
     Path,
     field_types,
     instruction_format,
+    missing_knob,
+    opcodes,
+    optional_type,
     paging,
 )
 from diastole.dsa.hardware import Hardware
@@ -25,21 +28,27 @@ from diastole.dsa.program import Program
 def encode(program: Program) -> bytes:
     """The program's image, padded to cover every page that the accelerator may prefetch."""
     hardware = program.hardware
-    pages = paging(hardware)
-    words = instruction_offsets(program.instructions, hardware)[-1] // WORD_BYTES
-    page_count = (words + pages.reach_words - 2) // pages.page_words + pages.pages_ahead + 1
-    if page_count * pages.page_words >= 1 << PC_BITS:
-        raise UserError(
-            f"The program has {words * WORD_BYTES} bytes of instructions and the accelerator "
-            f"addresses {WORD_BYTES << PC_BITS}. Use larger memories or split the workload."
-        )
+    size_bytes = image_bytes(program.instructions, hardware)
     parts = []
     for index, instruction in enumerate(program.instructions):
         try:
             parts.append(encode_instruction(instruction, hardware))
         except UserError as error:
             raise UserError(f"Instruction {index}: {error}") from None
-    return b"".join(parts).ljust(page_count * pages.page_words * WORD_BYTES, b"\0")
+    return b"".join(parts).ljust(size_bytes, b"\0")
+
+
+def image_bytes(instructions: Sequence[isa.Instruction], hardware: Hardware) -> int:
+    """The size of the image that `encode` makes."""
+    pages = paging(hardware)
+    words = instruction_offsets(instructions, hardware)[-1] // WORD_BYTES
+    page_count = (words + pages.reach_words - 2) // pages.page_words + pages.pages_ahead + 1
+    if page_count * pages.page_words >= 1 << PC_BITS:
+        raise UserError(
+            f"The program has {words * WORD_BYTES} bytes of instructions and the accelerator "
+            f"addresses {WORD_BYTES << PC_BITS}. Use larger memories or split the workload."
+        )
+    return page_count * pages.page_words * WORD_BYTES
 
 
 def instruction_offsets(instructions: Sequence[isa.Instruction], hardware: Hardware) -> list[int]:
@@ -48,11 +57,13 @@ def instruction_offsets(instructions: Sequence[isa.Instruction], hardware: Hardw
     return [0, *itertools.accumulate(sizes[type(instruction)] for instruction in instructions)]
 
 
-def encode_instruction(instruction: isa.Instruction, hardware: Hardware) -> bytes:
+def encode_instruction(instruction: isa.Instruction, hardware: Hardware, pauses: int = 0) -> bytes:
     """One instruction's words. A value that does not fit its field is refused."""
     kind = type(instruction)
+    if knob := missing_knob(instruction, hardware):
+        raise UserError(f"this {kind.__name__} needs a machine with {knob} = true.")
     layout = instruction_format(kind, hardware)
-    values: dict[Path, int] = {("opcode",): isa.OPCODES[kind]}
+    values: dict[Path, int] = {("opcode",): isa.OPCODES[kind], ("pauses",): pauses}
     _flatten(instruction, kind, (), values)
     if isinstance(instruction, isa.Matrix):
         values["out", "wide"] = True
@@ -69,13 +80,13 @@ def encode_instruction(instruction: isa.Instruction, hardware: Hardware) -> byte
 def decode(image: bytes, hardware: Hardware) -> tuple[isa.Instruction, ...]:
     """The instructions of an image, up to its `Halt`. Fields that wrap come back signed."""
     instructions: list[isa.Instruction] = []
-    offset = 0
+    offset, legal = 0, set(opcodes(hardware).values())
     while not (instructions and isinstance(instructions[-1], isa.Halt)):
         damaged = f"The program image is damaged at byte {offset}: %s. Compile it again."
         if offset >= len(image):
             raise UserError(damaged % "it ends without a halt")
         opcode = image[offset] % (1 << HEADER["opcode"])
-        if opcode not in KINDS:
+        if opcode not in legal:
             raise UserError(damaged % f"there is no opcode {opcode}")
         layout = instruction_format(KINDS[opcode], hardware)
         end = offset + layout.words * WORD_BYTES
@@ -103,6 +114,10 @@ def _check_range(kind: type, field: Field, value: int) -> None:
 
 
 def _flatten(value: Any, annotation: Any, path: Path, values: dict[Path, int]) -> None:
+    if value is None:
+        return
+    if optional_type(annotation):
+        values[(*path, "present")] = True
     if isinstance(value, tuple):
         inner, length = typing.get_args(annotation)
         if len(value) != length.items:
@@ -139,9 +154,15 @@ def _build(annotation: Any, path: Path, values: Mapping[Path, Any]) -> Any:
         if values[(*path, "immediate")]:
             return values[(*path, "place", "address")]
         annotation = isa.Stream
+    if optional_type(annotation):
+        if not values[(*path, "present")]:
+            return None
+        annotation = optional_type(annotation)
     if typing.get_origin(annotation) is Annotated:
         inner, length = typing.get_args(annotation)
         item = typing.get_args(inner)[0]
         return tuple(_build(item, (*path, index), values) for index in range(length.items))
-    members = field_types(annotation).items()
-    return annotation(**{name: _build(member, (*path, name), values) for name, member in members})
+    # Fields that the machine lacks keep their defaults.
+    encoded = {other[len(path)] for other in values if other[: len(path)] == path}
+    members = {name: member for name, member in field_types(annotation).items() if name in encoded}
+    return annotation(**{name: _build(members[name], (*path, name), values) for name in members})

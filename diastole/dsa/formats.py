@@ -9,6 +9,7 @@ adder and treats all opcodes alike. The other fields fill the bits that are left
 
 import dataclasses
 import enum
+import types
 import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,6 +25,9 @@ PC_BITS = 24
 """Width of a word's number in the image."""
 FETCH_OPCODE = 0
 """Illegal in a program, so it marks the loads that the dispatcher makes up to fetch a page."""
+
+PAUSE_BITS = 3
+"""Width of a transfer's `pauses`, which the encoder works out for a machine with `paced_bursts`."""
 
 KINDS = {opcode: kind for kind, opcode in isa.OPCODES.items()}
 
@@ -60,8 +64,9 @@ class Field:
 class Format:
     """The layout of one opcode.
 
-    Beside the fields of `isa` there are `opcode`, each place's `wide`, and each source's
-    `immediate`, which says that `place.address` holds the value itself.
+    Beside the fields of `isa` there are `opcode`, each place's `wide`, `present` for each operand
+    that may be None, and each source's `immediate`, which says that `place.address` holds the value
+    itself.
     """
 
     fields: tuple[Field, ...]
@@ -82,14 +87,30 @@ class Paging:
     """An instruction is read once this many words from its start are there: the longest format."""
 
 
+def opcodes(hardware: Hardware) -> dict[type[isa.Instruction], int]:
+    """The instructions that `hardware` has."""
+    absent = [kind for kind, knob in isa.OPCODE_KNOBS.items() if knob not in hardware.features]
+    return {kind: opcode for kind, opcode in isa.OPCODES.items() if kind not in absent}
+
+
+def missing_knob(instruction: isa.Instruction, hardware: Hardware) -> str | None:
+    """A switch that `instruction` needs and `hardware` lacks."""
+    kind = type(instruction)
+    needed = [isa.OPCODE_KNOBS[kind]] if kind in isa.OPCODE_KNOBS else []
+    for field in _optional_fields(kind):
+        if getattr(instruction, field.name) != field.default:
+            needed.append(field.metadata["knob"])
+    return next((knob for knob in needed if knob not in hardware.features), None)
+
+
 def instruction_format(kind: type[isa.Instruction], hardware: Hardware) -> Format:
     """The layout of `kind` on `hardware`."""
-    return _lay_out(isa.OPCODES[kind], hardware.address_bits)
+    return _lay_out(isa.OPCODES[kind], hardware.address_bits, hardware.features)
 
 
 def slot_words(engine: isa.Engine, hardware: Hardware) -> int:
     """The size of one entry of an engine's queue: its longest instruction."""
-    kinds = (kind for kind, owner in isa.ENGINES.items() if owner is engine)
+    kinds = (kind for kind in opcodes(hardware) if isa.ENGINES.get(kind) is engine)
     return max(instruction_format(kind, hardware).words for kind in kinds)
 
 
@@ -98,7 +119,7 @@ def paging(hardware: Hardware) -> Paging:
     words = hardware.instruction_kib * 1024 // WORD_BYTES
     page_words = min(32, words // 4)
     pages = words // page_words
-    reach_words = max(instruction_format(kind, hardware).words for kind in isa.OPCODES)
+    reach_words = max(instruction_format(kind, hardware).words for kind in opcodes(hardware))
     return Paging(page_words, pages, min(pages // 4, 4), reach_words)
 
 
@@ -109,6 +130,17 @@ def field_types(kind: type) -> dict[str, Any]:
     return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
 
 
+def optional_type(annotation: Any) -> Any:
+    """`X` if `annotation` is `X | None`, and otherwise None."""
+    members = typing.get_args(annotation)
+    return members[0] if types.NoneType in members else None
+
+
+@cache
+def _optional_fields(kind: type) -> tuple[dataclasses.Field[Any], ...]:
+    return tuple(field for field in dataclasses.fields(kind) if "knob" in field.metadata)
+
+
 _Leaf: TypeAlias = tuple[Path, isa.Bits, type, str | None]
 """A field before it is placed. The last item names its part of an anchor, if it has one."""
 
@@ -117,6 +149,9 @@ def _leaves(annotation: Any, path: Path) -> Iterator[_Leaf]:
     if annotation == isa.Source:
         yield (*path, "immediate"), isa.Bits(1), bool, None
         yield from _leaves(isa.Stream, path)
+    elif optional_type(annotation):
+        yield (*path, "present"), isa.Bits(1), bool, None
+        yield from _leaves(optional_type(annotation), path)
     elif typing.get_origin(annotation) is Annotated:
         inner, note = typing.get_args(annotation)
         if isinstance(note, isa.Length):
@@ -152,9 +187,13 @@ def _piece(layout: dict[str, int], name: str, word: int) -> tuple[tuple[int, int
 
 
 @cache
-def _lay_out(opcode: int, address_bits: int) -> Format:
+def _lay_out(opcode: int, address_bits: int, features: tuple[str, ...]) -> Format:
     kind = KINDS[opcode]
+    absent = [each.name for each in _optional_fields(kind) if each.metadata["knob"] not in features]
     leaves = [(("opcode",), isa.Bits(HEADER["opcode"]), int, None), *_members(kind, ())]
+    leaves = [leaf for leaf in leaves if leaf[0][0] not in absent]
+    if issubclass(kind, isa.Transfer) and "paced_bursts" in features:
+        leaves.append((("pauses",), isa.Bits(PAUSE_BITS), int, None))
     anchors = [path[:-1] for path, _, _, part in leaves if part == "value"]
     # The dispatcher's own operands are whole 32-bit lanes: `Next` has register n's step in lane n.
     position = sum(HEADER.values()) if kind in isa.ENGINES else 32

@@ -12,6 +12,7 @@ from diastole.dsa.knobs import KNOBS as KNOBS
 from diastole.dsa.knobs import MEMORY_KNOBS as MEMORY_KNOBS
 from diastole.dsa.knobs import OPTIONAL_KNOBS, SWITCHES
 from diastole.dsa.knobs import check_knob as check_knob
+from diastole.dsa.system import System
 
 ISA_VERSION = 1
 ACCUMULATOR_BANKS = 2
@@ -53,6 +54,8 @@ class Hardware:
     ordered_bus: bool
     max_burst_beats: int
     axi_address_bits: int
+    system: System | None
+    """The memories behind the bus, in place of the two `memory_` knobs. It is not in the id."""
 
     def __init__(self, **knobs: float) -> None:
         given = {name: check_knob(name, value) for name, value in knobs.items()}
@@ -72,7 +75,8 @@ class Hardware:
         most_banks = int(values["scratchpad_kib"]) * 1024 // least_bank_bytes
         values.setdefault("vector_lanes", values["cols"])
         values.setdefault("banks", 1 << max(2, min(16, most_banks).bit_length() - 1))
-        ports = (values["rows"], values["cols"], values["bus_bytes"], 2 * values["vector_lanes"])
+        load_bytes = values["bus_bytes"] * (2 if values.get("weight_coding") else 1)
+        ports = (values["rows"], values["cols"], load_bytes, 2 * values["vector_lanes"])
         usual = {
             **dict.fromkeys(SWITCHES, False),
             "window_bytes": max(ports),
@@ -81,6 +85,7 @@ class Hardware:
         }
         for name, value in (usual | values).items():
             object.__setattr__(self, name, value)
+        object.__setattr__(self, "system", None)
         object.__setattr__(self, "_usual", usual)
         object.__setattr__(self, "_given", given)
         self._check_together(least_bank_bytes)
@@ -98,6 +103,17 @@ class Hardware:
                 f"{getattr(self, widest)}. Use window_bytes = {getattr(self, widest)} or more, "
                 "or leave it out."
             )
+        if self.weight_coding and self.window_bytes < 2 * self.bus_bytes:
+            raise UserError(
+                f"weight_coding expands a beat to twice its size, more than window_bytes = "
+                f"{self.window_bytes}. Use window_bytes = {2 * self.bus_bytes} or more."
+            )
+        reads_two_rows = self.int4_weights or self.window_bytes >= 2 * self.cols
+        if self.second_shadow and not (reads_two_rows and self.rows >= 4):
+            raise UserError(
+                "second_shadow loads two rows of weights a cycle. It needs rows = 4 or more, and "
+                f"either int4_weights = true or window_bytes = {2 * self.cols} or more."
+            )
         if self.bank_bytes < least_bank_bytes:
             fewer = ", or fewer banks" if self.banks > _FEWEST_BANKS else ""
             raise UserError(
@@ -114,7 +130,21 @@ class Hardware:
 
     def replace(self, **knobs: float) -> "Hardware":
         """A copy with other settings. Knobs that were left to their defaults follow along."""
-        return Hardware(**{**self.__dict__["_given"], **knobs})
+        changed = Hardware(**{**self.__dict__["_given"], **knobs})
+        return changed.with_system(self.system) if self.system else changed
+
+    def with_system(self, system: System | None) -> "Hardware":
+        """The same accelerator in front of other memories."""
+        if system:
+            for name, reason in system.needed_knobs().items():
+                if name not in self.features:
+                    raise UserError(
+                        f"The system {system.name} needs {name}, because {reason}. "
+                        f"Leave {name} on, or use another system."
+                    )
+        changed = Hardware(**self.__dict__["_given"])
+        object.__setattr__(changed, "system", system)
+        return changed
 
     def knobs(self) -> dict[str, int | float]:
         """Every setting by name."""

@@ -2,12 +2,15 @@
 
 A program means what running its instructions one after another means. Loops are listed innermost
 first, and a count of 1 leaves a loop unused. What an instruction does to timing depends only on its
-counts, its kinds of operand, which strides are zero and the banks that it names: never on an
-address, a register, a guard or data.
+counts, its kinds of operand, its strides and the banks that it names: never on an address, a
+register, a guard or data.
+
+A field or an instruction that belongs to a knob exists only on machines that have it. Such fields
+come last, so that the others lie where they do on a machine without them.
 """
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal, TypeAlias
 
 from diastole.dsa.fixed import INT32_MAX, INT32_MIN, Alu, Rounding
@@ -27,6 +30,9 @@ TABLE_ENTRIES = 256
 COUNT_BITS = 12
 MAX_COUNT = (1 << COUNT_BITS) - 1
 GUARD_STRIDE_BITS = 16
+FILTER_STEP_BITS = 4
+MAX_FILTER_STEP = (1 << FILTER_STEP_BITS) - 1
+PALETTE_ENTRIES = 16
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,8 @@ Bank: TypeAlias = Annotated[int, Bits(6)]
 Lanes: TypeAlias = Annotated[int, Bits(8)]
 LoopIndex: TypeAlias = Annotated[int, Bits(3)]
 GuardStride: TypeAlias = Annotated[int, Bits(GUARD_STRIDE_BITS, signed=True)]
+Int8: TypeAlias = Annotated[int, Bits(8, signed=True)]
+FilterStep: TypeAlias = Annotated[int, Bits(FILTER_STEP_BITS)]
 
 
 class Engine(enum.IntEnum):
@@ -149,14 +157,53 @@ class Span:
 
 
 @dataclass(frozen=True, slots=True)
+class Filter:
+    """Makes each column of the array a filter, `depth` points long, over its own byte of `x`.
+
+    A pass streams a raster of points, `line` to a line, each the `width` bytes at `x`. The inner
+    two strides of `x` and of the guards move by a point and by a line, and the guards' lanes are
+    the columns. The inner two loops, and their strides of `out`, count outputs:
+
+        out[o0, o1] = sum over k < depth of weight[k] * point[first + k]
+        first = o1 * steps[1] * line + o0 * steps[0]
+
+    With `j1, j0 = divmod(k, line)`, `weight[k]` is the `width` bytes at `w + j0 * w_row_stride +
+    j1 * w_line_stride` if `j0 < taps`, and zero if not. The stream ends with its last output.
+
+    Each output begins in its own line, but may run on into the next. So one column of padding can
+    be the right border of a line and the left border of the next.
+    """
+
+    line: Count
+    taps: Lanes
+    w_line_stride: Address = 0
+    steps: Annotated[tuple[FilterStep, ...], Length(STREAM_LOOPS)] = (1, 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Palette:
+    """The values of 4-bit weights.
+
+    Rows `2 * i` and `2 * i + 1` of a tile are the low and the high halves of the `width` bytes at
+    `w + i * w_row_stride`. Each half is an index into `values`.
+    """
+
+    values: Annotated[tuple[Int8, ...], Length(PALETTE_ENTRIES)]
+
+
+INT4 = Palette((*range(8), *range(-8, 0)))
+"""Two's complement."""
+
+
+@dataclass(frozen=True, slots=True)
 class Transfer:
     """The fields of `Load` and `Store`: a nest of runs of `run_bytes` consecutive bytes.
 
     A run starts at `offset + registers[register] + sum(strides * indices)` in its region. It
     always takes `beats` bus beats from that address rounded down to the bus width, which must
     cover it, so cycles do not depend on alignment. A beat outside `[0, limit)` of the region goes
-    to the region's first beat instead: a load then gets unspecified bytes (a halo, which guards
-    hide), and a store sets no strobe.
+    to a beat near the region's start instead: a load then gets unspecified bytes (a halo, which
+    guards hide), and a store sets no strobe.
     """
 
     region: Region
@@ -178,6 +225,9 @@ class Transfer:
 @dataclass(frozen=True, slots=True)
 class Load(Transfer):
     """Copy external memory to the scratchpad."""
+
+    coded: bool = field(default=False, metadata={"knob": "weight_coding"})
+    """For a load: each run is `beats` whole beats of code, which expand to `run_bytes`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,8 +264,11 @@ class Matrix:
     accumulate: bool = False
     guards: Annotated[tuple[Guard, ...], Length(GUARDS)] = NO_GUARDS
     """On `x`. Its lanes are the array's rows."""
-    pad: Annotated[int, Bits(8, signed=True)] = 0
+    pad: Int8 = 0
     flip: Phase = 0
+    filter: Filter | None = field(default=None, metadata={"knob": "filter_mode"})
+    """With it `depth` is the same in every pass, and there is no palette."""
+    palette: Palette | None = field(default=None, metadata={"knob": "int4_weights"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -278,6 +331,12 @@ class Vector:
     pad: Word = 0
     flip: Phase = 0
 
+    @property
+    def streams(self) -> list[Stream]:
+        """The sources that are in memory."""
+        sources = (self.a, self.b, self.c, self.d, self.e)
+        return [source for source in sources if isinstance(source, Stream)]
+
 
 @dataclass(frozen=True, slots=True)
 class Transpose:
@@ -308,6 +367,18 @@ class Table:
 
 
 @dataclass(frozen=True, slots=True)
+class SetRegister:
+    """Set register `target` to the int32 at `source` in the scratchpad. The dispatcher waits.
+
+    A register that any `SetRegister` of a program names is a run-time register. It may offset
+    transfers and guards, but no `Place`. A store through it drops the beats outside its limit.
+    """
+
+    target: Register
+    source: Place
+
+
+@dataclass(frozen=True, slots=True)
 class Repeat:
     """Run the instructions up to the matching `Next` `count` times, at least once."""
 
@@ -326,7 +397,9 @@ class Halt:
     """Wait for every engine, then raise the interrupt."""
 
 
-Instruction: TypeAlias = Load | Store | Matrix | Vector | Transpose | Table | Repeat | Next | Halt
+Instruction: TypeAlias = (
+    Load | Store | Matrix | Vector | Transpose | Table | SetRegister | Repeat | Next | Halt
+)
 
 OPCODES: dict[type[Instruction], int] = {
     Load: 1,
@@ -338,12 +411,17 @@ OPCODES: dict[type[Instruction], int] = {
     Repeat: 7,
     Next: 8,
     Halt: 9,
+    SetRegister: 10,
 }
 """Zero and every other value are illegal."""
+
+OPCODE_KNOBS: dict[type[Instruction], str] = {SetRegister: "runtime_addresses"}
+"""The instructions that are illegal while a switch is off."""
 
 ENGINES: dict[type[Instruction], Engine] = {
     Load: Engine.LOAD,
     Store: Engine.STORE,
+    SetRegister: Engine.STORE,
     Matrix: Engine.MATRIX,
     Vector: Engine.VECTOR,
     Transpose: Engine.VECTOR,

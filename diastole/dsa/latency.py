@@ -25,8 +25,10 @@ before the first in which `irq` is high.
 """
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from diastole.dsa import isa
+from diastole.dsa import isa, traffic
 from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
 
 DECODE_CYCLES = 2
@@ -50,6 +52,8 @@ STORE_RESPONSE_CYCLES = 1
 
 ARRAY_FEED_CYCLES = READ_CYCLES + 3
 """From a matrix step to its row standing at the array's edge."""
+WRITE_BACK_CYCLES = 3
+"""From a read of the single-port accumulator to the write of the same row."""
 
 VECTOR_SETUP_CYCLES = 2
 """From the vector engine's acceptance of an instruction to its first step."""
@@ -60,7 +64,7 @@ LANE_CYCLES = 8
 FINISH_CYCLES = 3
 """Clamp, table, select."""
 VECTOR_WRITE_CYCLES = 2
-"""Room for the second window of an int32 result."""
+"""Room for each window of a result after its first, and for at least one."""
 MOVE_CYCLES = READ_CYCLES + 2
 """From the last step of a `Transpose` or a `Table` to its end."""
 
@@ -81,7 +85,15 @@ def vector_drain_cycles(instruction: isa.Instruction, hardware: Hardware) -> int
     if not isinstance(instruction, isa.Vector):
         return MOVE_CYCLES
     tree = tree_cycles(hardware) if instruction.across_lanes else 0
-    return OPERAND_CYCLES + LANE_CYCLES + tree + FINISH_CYCLES + VECTOR_WRITE_CYCLES
+    _, result = traffic.vector_traffic(instruction, hardware)
+    write_cycles = VECTOR_WRITE_CYCLES * max(1, result.accesses - 1)
+    return OPERAND_CYCLES + LANE_CYCLES + tree + FINISH_CYCLES + write_cycles
+
+
+def single_port_banks(hardware: Hardware) -> int:
+    """As in `bank_mask`. A vector instruction that reads and writes one runs at half pace."""
+    accumulator_banks = ACCUMULATOR_BANKS if hardware.single_port_accumulator else 0
+    return (1 << hardware.banks + accumulator_banks) - 1
 
 
 def bank_mask(place: isa.Place, wide: bool, phases: int, hardware: Hardware) -> int:
@@ -107,11 +119,11 @@ def operand_places(instruction: isa.Instruction) -> list[tuple[isa.Place, bool]]
         case isa.Matrix():
             return [(instruction.w, False), (instruction.x, False), (instruction.out, True)]
         case isa.Vector():
-            streams = (instruction.out, *_sources(instruction))
+            streams = (instruction.out, *instruction.streams)
             return [(s.place, s.storage == isa.Storage.ACCUMULATOR) for s in streams]
         case isa.Transpose():
             return [(instruction.out, False), (instruction.source, False)]
-        case isa.Table():
+        case isa.Table() | isa.SetRegister():
             return [(instruction.source, False)]
     return []
 
@@ -125,41 +137,87 @@ def pass_cycles(points: int, shared: bool, hardware: Hardware) -> int:
     return points + hardware.rows if shared else max(points, hardware.rows)
 
 
+class MatrixPace(NamedTuple):
+    """What the passes of a `Matrix` take."""
+
+    passes: int
+    points: int
+    """The windows of `x` that a pass streams."""
+    stream_cycles: int
+    """Its points, or twice as many where a single-port accumulator cannot keep up."""
+    tile_cycles: int
+    takes_turns: bool
+    """It adds to a single-port accumulator, whose reads and writes must not meet."""
+
+    @property
+    def gap_cycles(self) -> int:
+        """The least wait between the stream of the instruction before and its own."""
+        return WRITE_BACK_CYCLES if self.takes_turns else 0
+
+    def period(self, shared: bool) -> int:
+        """From one pass to the next. A tile loads during a pass, or after it in a `shared` bank."""
+        stream, tile = self.stream_cycles, self.tile_cycles
+        cycles = stream + tile if shared else max(stream, tile)
+        return cycles + cycles % 2 if self.takes_turns else cycles
+
+
+def matrix_pace(matrix: isa.Matrix, hardware: Hardware) -> MatrixPace:
+    """The timing of `matrix`, apart from its drain."""
+    stream_cycles = points = pass_points(matrix)
+    adds = matrix.accumulate or matrix.reduce_loops > 0
+    takes_turns = hardware.single_port_accumulator and adds
+    if takes_turns:
+        row_vectors = hardware.cols // hardware.vector_lanes
+        row_strides = [stride // row_vectors for stride in matrix.out_strides]
+        if not alternates(matrix.counts, row_strides, point_strides(matrix)):
+            stream_cycles = 2 * points
+    passes = math.prod(matrix.counts[isa.STREAM_LOOPS :])
+    return MatrixPace(passes, points, stream_cycles, tile_cycles(matrix, hardware), takes_turns)
+
+
+def point_strides(matrix: isa.Matrix) -> tuple[int, int]:
+    """How many points stream from one output to the next, in each of the inner two loops."""
+    if pattern := matrix.filter:
+        return pattern.steps[0], pattern.steps[1] * pattern.line
+    return 1, matrix.counts[0]
+
+
+def pass_points(matrix: isa.Matrix) -> int:
+    """The windows of `x` that one pass streams."""
+    along, across = point_strides(matrix)
+    first_output = matrix.depth.full if matrix.filter else 1
+    return first_output + (matrix.counts[0] - 1) * along + (matrix.counts[1] - 1) * across
+
+
+def tile_cycles(matrix: isa.Matrix, hardware: Hardware) -> int:
+    """The load of one tile. A second shadow takes two rows at once where one window has both."""
+    adjacent = (matrix.w_row_stride - hardware.cols) % (1 << hardware.address_bits) == 0
+    in_one_window = matrix.palette or (adjacent and hardware.window_bytes >= 2 * hardware.cols)
+    if hardware.second_shadow and in_one_window and not matrix.filter:
+        return hardware.rows // 2
+    return hardware.rows
+
+
+def alternates(
+    counts: Sequence[int], row_strides: Sequence[int], point_strides: Sequence[int]
+) -> bool:
+    """Whether a `Matrix` can add to a single-port accumulator at a point a cycle.
+
+    A row is written an odd number of cycles after it is read, and passes begin an even number
+    apart. So no read meets a write if the rows' parity follows that of the cycles, or if all rows
+    are read in cycles of one parity.
+    """
+    cycle_strides = (*point_strides, *(0,) * (len(counts) - len(point_strides)))
+    moving = [loop for loop, count in enumerate(counts) if count > 1]
+    in_step = all((row_strides[loop] - cycle_strides[loop]) % 2 == 0 for loop in moving)
+    return in_step or all(cycle_strides[loop] % 2 == 0 for loop in moving)
+
+
 def vector_steps(instruction: isa.Vector | isa.Transpose | isa.Table, hardware: Hardware) -> int:
     """The steps of an instruction of the vector engine. A shared bank makes each two cycles."""
     if isinstance(instruction, isa.Table):
         return isa.TABLE_ENTRIES
     if isinstance(instruction, isa.Transpose):
         return (math.prod(instruction.counts) + 1) * max(instruction.height, instruction.width)
-    split = 4 * max(instruction.lanes.full, instruction.lanes.last) > hardware.window_bytes
-    # Level n is a point reached by a step of loop n. The first point has the level above all loops.
-    windows = [0] * (isa.VECTOR_LOOPS + 1)
-    vectors = [0] * (isa.VECTOR_LOOPS + 1)
-    wrap = 1 << hardware.address_bits
-    for source in _sources(instruction):
-        moving = (loop for loop, stride in enumerate(source.strides) if stride % wrap)
-        level = next(moving, isa.VECTOR_LOOPS)
-        if source.storage == isa.Storage.ACCUMULATOR:
-            vectors[level] += 1
-        else:
-            windows[level] += 1 + (
-                split and source.storage == isa.Storage.I32 and not source.broadcast
-            )
-    writes = 1 + (
-        split and instruction.out.storage == isa.Storage.I32 and not instruction.across_lanes
-    )
-    steps = window_reads = vector_reads = 0
-    outer = math.prod(instruction.counts)
-    for level, count in enumerate((*instruction.counts, None)):
-        points = 1 if count is None else outer - outer // count
-        outer -= points
-        window_reads += windows[level]
-        vector_reads += vectors[level]
-        least = writes if level >= instruction.reduce_loops else 1
-        steps += points * max(least, window_reads, vector_reads)
-    return steps
-
-
-def _sources(vector: isa.Vector) -> list[isa.Stream]:
-    sources = (vector.a, vector.b, vector.c, vector.d, vector.e)
-    return [source for source in sources if isinstance(source, isa.Stream)]
+    sources, result = traffic.vector_traffic(instruction, hardware)
+    return traffic.vector_nest_steps(instruction.counts, sources, result)

@@ -33,7 +33,10 @@ def scratchpad_sram(hardware: Hardware) -> Sram:
 
 
 def accumulator_sram(hardware: Hardware) -> Sram:
+    """With a single port each bank is two memories, of even and of odd rows."""
     rows = hardware.accumulator_bank_rows
+    if hardware.single_port_accumulator:
+        return Sram("accumulator", 2 * ACCUMULATOR_BANKS, -(-rows // 2), 32 * hardware.cols, 1, 32)
     return Sram("accumulator", ACCUMULATOR_BANKS, rows, 32 * hardware.cols, 2, 32)
 
 
@@ -50,7 +53,8 @@ def instruction_sram(hardware: Hardware) -> Sram:
 
 def queue_sram(engine: Engine, hardware: Hardware) -> Sram:
     words = hardware.queue_depth * slot_words(engine, hardware)
-    return Sram(f"{engine.name.lower()}_queue", 1, words, WORD_BITS, 2, WORD_BITS)
+    ports = 1 if hardware.single_port_queues else 2
+    return Sram(f"{engine.name.lower()}_queue", 1, words, WORD_BITS, ports, WORD_BITS)
 
 
 def memories(hardware: Hardware) -> tuple[Sram, ...]:

@@ -9,12 +9,12 @@ import typing
 from pathlib import Path
 
 from diastole.dsa import fixed, isa
-from diastole.dsa.formats import field_types, instruction_format
+from diastole.dsa.formats import field_types, instruction_format, optional_type
 from diastole.dsa.hardware import PRESETS
 
 PAGE = Path(__file__).parents[2] / "docs" / "isa.md"
 MARK = "<!-- The rest is written by `python -m tests.dsa.test_isa_page`. -->\n"
-OPERANDS = (isa.Place, isa.Stream, isa.Span, isa.Guard)
+OPERANDS = (isa.Place, isa.Stream, isa.Span, isa.Guard, isa.Filter, isa.Palette)
 CHOICES = (isa.Region, isa.Storage, fixed.Alu, isa.Product, fixed.Rounding, isa.Combine)
 
 
@@ -32,6 +32,8 @@ def member_notes(kind):
 def type_name(annotation):
     if annotation == isa.Source:
         return "`Stream`, or 32 bits for every lane"
+    if optional_type(annotation):
+        return f"{type_name(optional_type(annotation))}, or none"
     if annotation is bool:
         return "1 bit"
     if typing.get_origin(annotation) is not typing.Annotated:
@@ -44,14 +46,18 @@ def type_name(annotation):
 
 
 def section(kind, title=None):
-    lines = [f"### {title or kind.__name__}", "", inspect.cleandoc(kind.__doc__), ""]
-    notes = member_notes(kind)
+    described = isa.Transfer if kind is isa.Load else kind
+    lines = [f"### {title or kind.__name__}", "", inspect.cleandoc(described.__doc__), ""]
+    notes = member_notes(described) | member_notes(kind)
     if issubclass(kind, enum.Enum):
         header = "| Name | Code | Notes |"
         rows = [(member.name, member.value) for member in kind]
     else:
         header = "| Field | Type | Notes |"
         rows = [(name, type_name(annotation)) for name, annotation in field_types(kind).items()]
+        for field in dataclasses.fields(kind):
+            if knob := field.metadata.get("knob"):
+                notes[field.name] = f"Only with `{knob}`. {notes.get(field.name, '')}".strip()
     if rows:
         lines += [header, "|---|---|---|"]
         lines += [*(f"| `{name}` | {what} | {notes.get(name, '')} |" for name, what in rows), ""]
@@ -62,8 +68,9 @@ def reference():
     lines = ["", "| Instruction | Opcode | Words at ref16 |", "|---|---|---|"]
     for kind, opcode in isa.OPCODES.items():
         words = instruction_format(kind, PRESETS["ref16"]).words
-        lines.append(f"| `{kind.__name__}` | {opcode} | {words} |")
-    lines += ["", "## Instructions", "", *section(isa.Transfer, "Load and Store")]
+        knob = f", only with `{isa.OPCODE_KNOBS[kind]}`" if kind in isa.OPCODE_KNOBS else ""
+        lines.append(f"| `{kind.__name__}`{knob} | {opcode} | {words} |")
+    lines += ["", "## Instructions", "", *section(isa.Load, "Load and Store")]
     for kind in isa.OPCODES:
         lines += [] if issubclass(kind, isa.Transfer) else section(kind)
     for title, kinds in (("Operands", OPERANDS), ("Choices", CHOICES)):
@@ -77,6 +84,7 @@ def test_the_page_is_current():
 
 def test_the_page_has_every_class_that_an_instruction_can_hold():
     classes = [each for each in vars(isa).values() if dataclasses.is_dataclass(each)]
+    classes = [each for each in classes if isinstance(each, type)]
     expected = {*isa.OPCODES, *OPERANDS, isa.Transfer, isa.Bits, isa.Length}
     assert set(classes) == expected
 

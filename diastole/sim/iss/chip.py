@@ -9,7 +9,7 @@ import numpy.typing as npt
 from diastole.dsa import isa
 from diastole.dsa.fixed import Values
 from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
-from diastole.sim.iss.legality import ProgramError
+from diastole.dsa.legality import ProgramError
 from diastole.sim.iss.nest import Mask
 
 Bytes = npt.NDArray[np.uint8]

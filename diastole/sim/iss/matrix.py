@@ -9,8 +9,10 @@ import numpy.typing as npt
 
 from diastole.dsa import isa
 from diastole.dsa.fixed import Values
+from diastole.dsa.latency import pass_points
+from diastole.dsa.legality import ProgramError
 from diastole.sim.iss.chip import Chip, Operand
-from diastole.sim.iss.legality import ProgramError
+from diastole.sim.iss.filter import filter_sums
 from diastole.sim.iss.nest import Box, Mask, both, boxes
 
 _BOX_ELEMENTS = 1 << 21
@@ -24,7 +26,20 @@ def run_matrix(chip: Chip, matrix: isa.Matrix, operands: Mapping[str, Operand]) 
     streamed = math.prod(matrix.counts[: isa.STREAM_LOOPS])
     if streamed > len(chip.rows):
         raise ProgramError(f"a pass gives {streamed} rows, more than the accumulator has")
-    # Passes that add to the same rows are one deeper product.
+    widest = max(hardware.rows, hardware.cols)
+    passes = max(1, _BOX_ELEMENTS // widest // max(pass_points(matrix), 128))
+    merged = isa.STREAM_LOOPS if matrix.filter else _merged_loops(matrix)
+    for box in boxes(matrix.counts, passes * streamed):
+        if matrix.filter:
+            sums = filter_sums(chip, matrix, matrix.filter, operands, box)
+        else:
+            sums = _products(*_read(chip, matrix, operands, box), box, merged)
+        rows = _rows(chip, matrix, operands["out"], box, merged)
+        _accumulate(chip, rows, sums, _replaces(matrix, box, merged))
+
+
+def _merged_loops(matrix: isa.Matrix) -> int:
+    """How many loops make one deeper product, since their passes add to the same rows."""
     merged = isa.STREAM_LOOPS
     while merged < isa.MATRIX_LOOPS and (
         matrix.counts[merged] == 1
@@ -34,11 +49,7 @@ def run_matrix(chip: Chip, matrix: isa.Matrix, operands: Mapping[str, Operand]) 
         )
     ):
         merged += 1
-    passes = max(1, _BOX_ELEMENTS // max(hardware.rows, hardware.cols) // max(streamed, 128))
-    for box in boxes(matrix.counts, passes * streamed):
-        sums = _products(*_read(chip, matrix, operands, box), box, merged)
-        rows = _rows(chip, matrix, operands["out"], box, merged)
-        _accumulate(chip, rows, sums, _replaces(matrix, box, merged))
+    return merged
 
 
 def _read(
@@ -54,11 +65,15 @@ def _read(
         x = np.where(real, x, np.int8(matrix.pad))
 
     starts = box.affine(operands["w"].start, (0,) * isa.STREAM_LOOPS + matrix.w_strides)
-    starts = starts[..., None] + np.arange(depth) * (matrix.w_row_stride & chip.address_mask)
+    stored_rows = np.arange(depth) // 2 if matrix.palette else np.arange(depth)
+    starts = starts[..., None] + stored_rows * (matrix.w_row_stride & chip.address_mask)
     held = both(
         None if deep is None else deep[..., None], None if wide is None else wide[..., None, :]
     )
     w = chip.read(operands["w"], starts, width, used=held)
+    if matrix.palette:
+        shifts = (np.arange(depth, dtype=np.uint8) % 2 * 4)[:, None]
+        w = np.array(matrix.palette.values, np.int8).take(w.view(np.uint8) >> shifts & 0xF)
     return x, w if held is None else w * held
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from diastole.dsa import fixed, isa
 from diastole.dsa.fixed import INT32_MAX, INT32_MIN, Values
+from diastole.dsa.legality import ProgramError
 from diastole.sim.iss.chip import DTYPES, Chip, Operand, windows
-from diastole.sim.iss.legality import ProgramError
 from diastole.sim.iss.nest import Box, Mask, both, boxes, signed
 
 _BOX_ELEMENTS = 1 << 16
