@@ -22,11 +22,12 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, Workload):
             # Sources first: then no tensor is reached through a chain of thousands of others.
             # The host's steps stay behind, since cycles and RTL checks concern the accelerator.
-            named = {"name": value.name, "inputs": value.inputs, "sample": value.sample}
+            kept = "name", "inputs", "sample", "meaningful", "updates", "repeats"
+            named = {key: getattr(value, key) for key in kept}
             return _workload, (value.tensors, value.outputs, named)
         if isinstance(value, ir.Constant):
             make = value.make if self._lazy else functools.partial(np.asarray, value.data)
-            constant = functools.partial(ir.Constant, layer=value.layer)
+            constant = functools.partial(ir.Constant, layer=value.layer, prunable=value.prunable)
             return constant, (value.name, value.shape, value.dtype, make)
         return super().reducer_override(value)
 
