@@ -54,11 +54,11 @@ def networks(shared: Path) -> None:
     print("\nGeometric mean over Vela: {:.2f} at effort 0, {:.2f} at effort 2".format(*means))
 
 
-def gemmini(shared: Path) -> None:
+def gemmini(_: Path) -> None:
     print("| Layer | Gemmini's best | Effort 0 | Utilization | Speed-up |")
     print("|---|--:|--:|--:|--:|")
     ratios = []
-    for name, workload, peer in peers.gemmini_layers(shared):
+    for name, workload, peer in peers.gemmini_layers():
         ours = compile_workload(workload, PRESETS["ref16"])
         ratios.append(peer / ours.cycles)
         print(

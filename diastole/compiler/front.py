@@ -23,6 +23,8 @@ class Lowered:
     graph: Graph
     nests: tuple[Nest, ...]
     """One for each of the graph's stages."""
+    unmapped: Graph
+    """The graph before its last pass, which pads and copies work to suit the array."""
 
 
 @dataclass
@@ -43,14 +45,15 @@ def lower_workload(
     results = _RESULTS.setdefault(workload, _Results())
     passes = graph_passes(hardware, options, stationary)
     if passes not in results.lowered:
-        source: Workload | Graph = workload
         for count in range(1, len(passes)):
             if passes[:count] not in results.graphs:
+                source = results.graphs.get(passes[: count - 1], workload)
                 results.graphs[passes[:count]] = passes[count - 1](source)
-            source = results.graphs[passes[:count]]
-        graph = passes[-1](source)
+        unmapped = results.graphs[passes[:-1]]
+        graph = passes[-1](unmapped)
         shape = array_shape(hardware, options)
         if len(results.lowered) >= REMEMBERED_SHAPES:
             del results.lowered[next(iter(results.lowered))]
-        results.lowered[passes] = Lowered(graph, tuple(lower(s, shape) for s in graph.stages))
+        nests = tuple(lower(stage, shape) for stage in graph.stages)
+        results.lowered[passes] = Lowered(graph, nests, unmapped)
     return results.lowered[passes]

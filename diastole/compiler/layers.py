@@ -1,18 +1,28 @@
 """Figures by layer of the user's model."""
 
+import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.dsl.workload import Workload
-from diastole.compiler.front import lower_workload
+from diastole.compiler.front import Lowered, lower_workload
 from diastole.compiler.graph.stages import Graph, Stage, points
+from diastole.compiler.needs import Needs, layer_needs, total
 from diastole.compiler.options import Options
-from diastole.compiler.schedule.residency import Residency, size_bytes
+from diastole.compiler.schedule.residency import size_bytes
+from diastole.dsa import isa
 from diastole.dsa.cost.events import count_events
 from diastole.dsa.hardware import BANDWIDTH_STEPS, Hardware
+from diastole.dsa.isa import Region
 from diastole.dsa.program import Program
 from diastole.sim.timing import Timing
+
+NEARLY_ALL = 0.9
+"""Memory bounds a layer whose bus is busy for this share of the time of its busiest engine."""
+_Route: TypeAlias = tuple[Region, type[isa.Transfer]]
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,17 @@ class LayerReport:
     bytes_loaded: int
     bytes_stored: int
     bound_cycles: int
-    """The least that it could take alone: all MACs or lanes busy, and each byte moved once."""
+    """The least that its algorithm could take alone, whatever the lowering."""
+    skipped_macs: int = 0
+    """Those of `macs` that were pruned or optimized away, or that reach no output."""
+    memory_cycles: int = 0
+    """How long its transfers keep the bus busy."""
+    bound_by: str = ""
+    """What limits it as it runs: array, vector or memory."""
+
+    @property
+    def useful_macs(self) -> int:
+        return self.macs - self.skipped_macs
 
 
 def _engine(stages: list[Stage]) -> str:
@@ -71,59 +91,136 @@ def _unshaped(tensor: ir.Tensor) -> ir.Tensor:
 
 
 def layer_reports(
-    workload: Workload, residency: Residency, program: Program, timing: Timing
+    workload: Workload, lowered: Lowered, program: Program, timing: Timing
 ) -> tuple[LayerReport, ...]:
-    graph = residency.graph
+    graph, hardware = lowered.graph, program.hardware
     stages: dict[str, list[Stage]] = defaultdict(list)
     for stage, name in graph.reported_layers.items():
         stages[name].append(stage)
     causes: dict[str, Counter[str]] = defaultdict(Counter)
-    loaded: Counter[str] = Counter()
-    stored: Counter[str] = Counter()
-    events = count_events(program).layers
-    for name, part, counted in zip(program.layer_names, timing.layers, events, strict=True):
+    for name, part in zip(program.layer_names, timing.layers, strict=True):
         causes[name].update(part.causes)
-        loaded[name] += counted.bytes_loaded
-        stored[name] += counted.bytes_stored
-    macs = _macs(workload, graph)
-    reports = []
-    for name, own in stages.items():
-        bound = _bound_cycles(own, macs[name], residency)
-        cycles = causes[name].total()
-        figures = macs[name], cycles, dict(causes[name]), loaded[name], stored[name], bound
-        reports.append(LayerReport(name, _engine(own), *figures))
-    return tuple(reports)
-
-
-def _macs(workload: Workload, graph: Graph) -> Counter[str]:
-    """Each of the model's layers counts where it is reported, or else where it was fused."""
-    owners = {
-        layer: name for stage, name in graph.reported_layers.items() for layer in stage.layers
-    }
-    owners.update({name: name for name in graph.reported_layers.values()})
+    owners = _owners(graph)
     macs: Counter[str] = Counter()
     for layer, count in workload.layer_macs.items():
         macs[owners.get(layer, "")] += count
-    return macs
+    needs, traffic = needed_work(workload, lowered, program), _traffic(program)
+    reports = []
+    for name, own in stages.items():
+        bus_cycles = memory_cycles(traffic[name].on_bus, hardware)
+        reports.append(
+            LayerReport(
+                name=name,
+                engine=_engine(own),
+                macs=macs[name],
+                cycles=causes[name].total(),
+                causes=dict(causes[name]),
+                bytes_loaded=traffic[name].loaded,
+                bytes_stored=traffic[name].stored,
+                bound_cycles=bound_cycles(needs[name], hardware),
+                skipped_macs=macs[name] - needs[name].macs,
+                memory_cycles=bus_cycles,
+                bound_by=_bound_by(causes[name], bus_cycles),
+            )
+        )
+    return tuple(reports)
 
 
-def _bound_cycles(stages: list[Stage], macs: int, residency: Residency) -> int:
-    hardware, times = residency.hardware, residency.graph.repetitions
-    array = vector = loads = stores = 0
-    for stage in stages:
-        results = points((*stage.axes, *stage.pooled)) * times[stage]
-        on_array = bool(stage.mapped.stationary)
-        array += on_array * results * points(stage.reduced)
-        vector += results * (1 if on_array else points(stage.reduced))
-        touched: dict[ir.Tensor, int] = {}
-        for ref in stage.refs:
-            if ref.tensor not in residency.banks and not ref.guards:
-                touched[ref.tensor] = min(ref.tensor.size, points(ref.axes))
-        loads += times[stage] * sum(size * t.dtype.size_bytes for t, size in touched.items())
-        written = points(stage.axes) * stage.out.dtype.size_bytes
-        stores += times[stage] * written * (stage.out not in residency.banks)
+def _owners(graph: Graph) -> dict[str, str]:
+    """Each of the model's layers counts where it is reported, or else where it was fused."""
+    reported = graph.reported_layers
+    owners = {layer: name for stage, name in reported.items() for layer in stage.layers}
+    return owners | {name: name for name in reported.values()}
+
+
+def _bound_by(causes: Counter[str], bus_cycles: int) -> str:
+    busy = {"array": causes["array"] + causes["weights"], "vector": causes["vector"]}
+    waiting = causes["loads"] + causes["stores"] + causes["fetch"]
+    if max(waiting, bus_cycles / NEARLY_ALL) >= max(busy.values()):
+        return "memory"
+    return max(busy, key=busy.__getitem__)
+
+
+def needed_work(workload: Workload, lowered: Lowered, program: Program) -> dict[str, Needs]:
+    """What the algorithm needs of each reported layer, less what the compiler did away with.
+
+    Pruning, folding and narrower storage lower these figures. No lowering can raise them.
+    """
+    owners = _owners(lowered.graph)
+    asked: dict[str, list[Needs]] = {name: [Needs()] for name in owners.values()}
+    for layer, needs in layer_needs(workload).items():
+        asked.get(owners.get(layer, ""), []).append(needs)
+    products: Counter[str] = Counter()
+    for stage, times in lowered.unmapped.repetitions.items():
+        products[owners.get(stage.layers[0], "")] += times * _products(stage)
+    lane_operations: Counter[str] = Counter()
+    for name, events in zip(program.layer_names, count_events(program).layers, strict=True):
+        lane_operations[name] += events.vector_ops
+    traffic = _traffic(program)
+    needed = {}
+    for name, parts in asked.items():
+        moved = traffic[name].by_region
+        regions = Region.INPUTS, Region.CONSTANTS, Region.OUTPUTS
+        done = Needs(products[name], lane_operations[name], *(moved[each] for each in regions))
+        needed[name] = Needs(*map(min, total(parts), done))
+    return needed
+
+
+def _products(stage: Stage) -> int:
+    summed = {node for reduction in stage.reductions for node in ir.walk(reduction.body)}
+    return sum(points(stage.free[node]) for node in summed if isinstance(node, ir.Scale))
+
+
+def bound_cycles(needs: Needs, hardware: Hardware) -> int:
+    """The time of the scarcest resource: the array's cells, the lanes or the memory."""
+    moved = {
+        (Region.INPUTS, isa.Load): needs.input_bytes,
+        (Region.CONSTANTS, isa.Load): needs.constant_bytes,
+        (Region.OUTPUTS, isa.Store): needs.output_bytes,
+    }
     return max(
-        -(-min(array, macs) // (hardware.rows * hardware.cols)),
-        -(-vector // hardware.vector_lanes),
-        -(-max(loads, stores) * BANDWIDTH_STEPS // hardware.bandwidth_steps),
+        -(-needs.macs // (hardware.rows * hardware.cols)),
+        -(-needs.lane_cycles // hardware.vector_lanes),
+        memory_cycles(moved, hardware),
     )
+
+
+def memory_cycles(moved: Mapping[_Route, int], hardware: Hardware) -> int:
+    """How long the busier direction of the bus takes to move that many bytes."""
+    sizes: Counter[type[isa.Transfer]] = Counter()
+    for (_, direction), size in moved.items():
+        sizes[direction] += size
+    return -(-max(sizes.values(), default=0) * BANDWIDTH_STEPS // hardware.bandwidth_steps)
+
+
+@dataclass
+class _Traffic:
+    loaded: int = 0
+    stored: int = 0
+    by_region: Counter[Region] = field(default_factory=Counter)
+    on_bus: Counter[_Route] = field(default_factory=Counter)
+    """The bytes of whole beats."""
+
+
+def _traffic(program: Program) -> dict[str, _Traffic]:
+    traffic: dict[str, _Traffic] = defaultdict(_Traffic)
+    names = dict(zip(program.layer_starts, program.layer_names, strict=True))
+    layer, times = traffic[program.layer_names[0]], [1]
+    for index, instruction in enumerate(program.instructions):
+        layer = traffic[names[index]] if index in names else layer
+        match instruction:
+            case isa.Repeat():
+                times.append(times[-1] * instruction.count)
+            case isa.Next():
+                times.pop()
+            case isa.Transfer():
+                runs = times[-1] * math.prod(instruction.counts)
+                size = runs * instruction.run_bytes
+                if isinstance(instruction, isa.Load):
+                    layer.loaded += size
+                else:
+                    layer.stored += size
+                layer.by_region[instruction.region] += size
+                on_bus = runs * instruction.beats * program.hardware.bus_bytes
+                layer.on_bus[instruction.region, type(instruction)] += on_bus
+    return traffic

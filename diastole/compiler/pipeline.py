@@ -11,7 +11,8 @@ from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.front import Lowered, lower_workload
 from diastole.compiler.graph.printer import format_graph
 from diastole.compiler.graph.relayout import SUFFIX
-from diastole.compiler.layers import LayerReport, layer_reports
+from diastole.compiler.layers import LayerReport, bound_cycles, layer_reports, needed_work
+from diastole.compiler.needs import Needs, total
 from diastole.compiler.options import EFFORTS, Options
 from diastole.compiler.schedule import text
 from diastole.compiler.schedule.learned import CostModel
@@ -39,6 +40,7 @@ class Compiled:
     workload: Workload
     program: Program
     timing: Timing
+    _lowered: Lowered
     _residency: Residency
     _stages: tuple[Scheduled, ...]
 
@@ -61,9 +63,23 @@ class Compiled:
         return self.workload.macs
 
     @property
+    def useful_macs(self) -> int:
+        """Those of `macs` that were done and reach an output."""
+        return self._needs.macs
+
+    @property
     def utilization(self) -> float:
-        """The workload's MACs over those that the array could do in the time, at most 1."""
-        return min(1.0, self.macs / (self.cycles * self.hardware.rows * self.hardware.cols))
+        """The useful MACs over those that the array could do in the time."""
+        return self.useful_macs / (self.cycles * self.hardware.rows * self.hardware.cols)
+
+    @property
+    def bound_cycles(self) -> int:
+        """The least that the algorithm could take on this machine, whatever the lowering."""
+        return bound_cycles(self._needs, self.hardware)
+
+    @cached_property
+    def _needs(self) -> Needs:
+        return total(needed_work(self.workload, self._lowered, self.program).values())
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -72,7 +88,7 @@ class Compiled:
 
     @cached_property
     def layers(self) -> tuple[LayerReport, ...]:
-        return layer_reports(self.workload, self._residency, self.program, self.timing)
+        return layer_reports(self.workload, self._lowered, self.program, self.timing)
 
     def emit(self, level: str) -> str:
         """One level of the compiler as text: dsl, graph, schedule or asm."""
@@ -116,7 +132,7 @@ def compile_workload(
             for residency in _residencies(lowered, hardware, options, settings, level):
                 stages = scheduler.schedule(residency, level)
                 program = generate(residency, stages, options.prefetch)
-                yield Compiled(workload, program, time_program(program), residency, stages)
+                yield Compiled(workload, program, time_program(program), lowered, residency, stages)
 
     return min(attempts(), key=lambda compiled: compiled.cycles)
 

@@ -112,6 +112,41 @@ def test_a_layers_bound_is_its_scarcest_resource(sizes, bound):
     assert layer.bound_cycles == bound < layer.cycles
 
 
+@pytest.mark.parametrize(
+    "pick", [lambda y, i: y[0, i], lambda y, i: y[i, i], lambda y, i: y[8 * i, 3]]
+)
+def test_macs_that_reach_no_output_are_not_useful(pick):
+    a, b = (dsl.input(name, (128, 128), dsl.i8) for name in "ab")
+    product = dsl.einsum("ik,kj", a, b)
+    few = dsl.compute("few", (16,), dsl.i32, lambda i: pick(product, i))
+    compiled = compile_workload(dsl.Workload(few), REF16)
+    assert compiled.macs == 128**3
+    assert compiled.useful_macs == sum(layer.useful_macs for layer in compiled.layers) == 16 * 128
+    assert compiled.utilization == 16 * 128 / (256 * compiled.cycles)
+    assert compiled.bound_cycles <= 2 * 16 * 128 // 16
+
+
+def test_a_bad_lowering_does_not_raise_its_bound():
+    workload = build("conv2d", size=12, channels=16, filters=16)
+    good = compile_workload(workload, REF16)
+    bad = compile_workload(workload, REF16, options=Options(dataflow="is", fuse=False))
+    assert bad.cycles > 1.5 * good.cycles
+    assert bad.bound_cycles == good.bound_cycles == 12 * 12 * 9
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "limit"),
+    [
+        ("matmul", {"m": 128, "n": 128, "k": 128}, "array"),
+        ("matmul", {"m": 1, "n": 1000, "k": 2048}, "memory"),
+        ("heat2d", {"size": 32, "steps": 10}, "vector"),
+    ],
+)
+def test_a_layer_says_what_bounds_it(name, sizes, limit):
+    layers = compile_workload(build(name, **sizes), REF16).layers
+    assert max(layers, key=lambda layer: layer.cycles).bound_by == limit
+
+
 def test_every_level_can_be_printed():
     compiled = compile_workload(RESNET, REF16)
     for level in LEVELS:

@@ -22,8 +22,8 @@ def test_the_resnets_keep_the_array_busy(name, most):
     assert compile_workload(build(name), PRESETS["ref16"]).cycles <= most
 
 
-def test_single_layers_beat_the_best_mappings_for_gemmini(shared):
-    ratios = speed_ups(PEERS["gemmini_layers"](shared), "ref16")
+def test_single_layers_beat_the_best_mappings_for_gemmini():
+    ratios = speed_ups(PEERS["gemmini_layers"](), "ref16")
     assert min(ratios) >= 1 / 1.02
     assert statistics.geometric_mean(ratios) >= 1.3
 
