@@ -40,7 +40,7 @@ class Machine:
         self.hardware = hardware
         self.paging = paging(hardware)
         self.slot_words = [slot_words(engine, hardware) for engine in isa.Engine]
-        self.scratchpad_banks = (1 << hardware.banks) - 1
+        self.single_port_banks = latency.single_port_banks(hardware)
         self.ledger = causes.Ledger()
         self.accounts = 0
         """The first account of the current layer."""
@@ -80,10 +80,10 @@ class Machine:
         accept = self._accept(engine, claim, step.words, first | rest, step.fence)
         if engine == _LOAD:
             end = self._load(accept, step.work, causes.LOADS)
-        elif engine == _MATRIX:
-            end = self._matrix(accept, step, first, rest)
+        elif step.pace:
+            end = self._matrix(accept, step, step.pace, first, rest)
         elif engine == _VECTOR:
-            end = self._vector(accept, step, bool(first & rest & self.scratchpad_banks))
+            end = self._vector(accept, step, bool(first & rest & self.single_port_banks))
         else:
             end = self._store(accept, step.work)
         self.unfinished[engine].append((end, first | rest))
@@ -152,24 +152,26 @@ class Machine:
         self.ledger.storing.append((accept, end + HANDOVER_CYCLES, self.accounts + causes.STORES))
         return end
 
-    def _matrix(self, accept: int, step: Step, w_banks: int, other_banks: int) -> int:
-        points, shared = step.work, bool(w_banks & other_banks)
+    def _matrix(
+        self, accept: int, step: Step, pace: latency.MatrixPace, w_banks: int, other_banks: int
+    ) -> int:
+        shared = bool(w_banks & other_banks)
         loading = accept + 1
         if w_banks & self.stream_banks:
             loading = max(loading, self.stream_end)
-        first_pass = max(loading + self.hardware.rows, self.stream_end)
-        period = latency.pass_cycles(points, shared, self.hardware)
-        last_pass = first_pass + (step.passes - 1) * period
+        first_pass = max(loading + pace.tile_cycles, self.stream_end + pace.gap_cycles)
+        last_pass = first_pass + (pace.passes - 1) * pace.period(shared)
         self.ready[_MATRIX] = last_pass - 1
-        self.stream_end = stream_end = last_pass + points
+        self.stream_end = stream_end = last_pass + pace.stream_cycles
         self.stream_banks = other_banks
         end = stream_end - 1 + step.drain_cycles
 
         ledger, accounts = self.ledger, self.accounts
-        busy_end = first_pass + step.passes * points
+        busy_end = first_pass + pace.passes * pace.points
         ledger.streaming.append((first_pass, busy_end, accounts + causes.ARRAY))
         if busy_end < stream_end:
-            cause = causes.BANK if shared else causes.WEIGHTS
+            slowed = pace.stream_cycles > max(pace.points, pace.tile_cycles)
+            cause = causes.BANK if shared or slowed else causes.WEIGHTS
             ledger.streaming.append((busy_end, stream_end, accounts + cause))
         ledger.filling.append((accept, first_pass, accounts + causes.WEIGHTS))
         ledger.filling.append((stream_end, end + HANDOVER_CYCLES, accounts + causes.BANK))

@@ -1,6 +1,5 @@
 """What the timing model needs of a program, worked out once per static instruction."""
 
-import math
 from dataclasses import dataclass, field
 
 from diastole.dsa import isa, latency
@@ -27,8 +26,8 @@ class Step:
     """The phases that its banks depend on."""
     fence: bool = False
     work: int = 0
-    """Beats, points per pass, or steps of the vector engine."""
-    passes: int = 0
+    """Beats, or steps of the vector engine."""
+    pace: latency.MatrixPace | None = None
     drain_cycles: int = 0
     banks: dict[int, tuple[int, int]] = field(default_factory=dict)
     """The results of `resolve`, by the phases that matter."""
@@ -96,8 +95,7 @@ def _measure(step: Step, hardware: Hardware) -> None:
         case isa.Transfer():
             step.work, step.fence = latency.transfer_beats(instruction), instruction.fence
         case isa.Matrix():
-            step.work = math.prod(instruction.counts[: isa.STREAM_LOOPS])
-            step.passes = math.prod(instruction.counts[isa.STREAM_LOOPS :])
+            step.pace = latency.matrix_pace(instruction, hardware)
             step.drain_cycles = latency.matrix_drain_cycles(hardware)
         case isa.Vector() | isa.Transpose() | isa.Table():
             step.work = latency.vector_steps(instruction, hardware)
