@@ -19,7 +19,7 @@ from typing import Any
 
 from diastole.compiler.host.ports import Array
 from diastole.compiler.host.steps import Step
-from diastole.dsa.errors import UserError
+from diastole.dsa.errors import UserError, install_command
 
 _ONE_REQUEST_AT_A_TIME = threading.Lock()
 
@@ -41,7 +41,7 @@ def run_step(step: Step, operands: list[Array]) -> list[Array]:
 def run(contents: bytes, attributes: Mapping[str, Any], operands: list[Array]) -> list[Array]:
     """The results of one operator of a file. State starts afresh, as in a new interpreter."""
     if importlib.util.find_spec("ai_edge_litert") is None:
-        raise CannotRunError("running it needs `pip install '.[litert]'`")
+        raise CannotRunError(f"running it needs `{install_command('litert')}`")
     with _ONE_REQUEST_AT_A_TIME:
         child = _child(os.getpid())
         assert child.stdin is not None

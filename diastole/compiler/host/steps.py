@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from diastole.compiler.host.ports import Array, Declared, Port, port_of
-from diastole.dsa.errors import UserError
+from diastole.dsa.errors import UserError, install_command
 
 FORMAT_VERSION = 1
 _RUNTIMES = {"onnx": ("onnxruntime", "onnx"), "tflite": ("ai_edge_litert", "litert")}
@@ -59,9 +59,9 @@ class Step:
         """Why this step cannot be executed here, if it cannot."""
         if self.kind == "opaque":
             return f"{self.label}: {self.attributes.get('reason', 'it has no implementation')}"
-        module, extra = _RUNTIMES.get(self.kind, (None, None))
+        module, extra = _RUNTIMES.get(self.kind, ("", ""))
         if module and importlib.util.find_spec(module) is None:
-            return f"{self.label}: running it needs `pip install '.[{extra}]'`"
+            return f"{self.label}: running it needs `{install_command(extra)}`"
         return None
 
 

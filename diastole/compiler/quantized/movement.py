@@ -46,15 +46,12 @@ def pad(name: str, x: dsl.Tensor, widths: Sequence[Sequence[int]], value: int) -
     return crop(name, x, [-before for before, _ in widths], shape, fill=value)
 
 
-def rearrange(
-    name: str, x: dsl.Tensor, split: Sequence[int], order: Sequence[int], shape: Sequence[int]
-) -> dsl.Tensor:
-    """Reshape to `split`, transpose to `order`, and reshape to `shape`."""
-    parts = dsl.reshape(x, split)
-    moved = [d for d in order if parts.shape[d] > 1]
-    if moved != sorted(moved):
-        parts = dsl.transpose(parts, order, name=name)
-    return dsl.reshape(parts, shape)
+def transpose(name: str, x: dsl.Tensor, order: Sequence[int]) -> dsl.Tensor:
+    """A mere reshape where only dimensions of one element move."""
+    moved = [d for d in order if x.shape[d] > 1]
+    if moved == sorted(moved):
+        return dsl.reshape(x, [x.shape[d] for d in order])
+    return dsl.transpose(x, order, name=name)
 
 
 def repeat(name: str, x: dsl.Tensor, times: Sequence[int], *, whole: bool) -> dsl.Tensor:

@@ -3,29 +3,14 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
-
 from diastole import dsl
 from diastole.compiler.importers import limits
-from diastole.compiler.importers.formulas import as_one_table
-from diastole.compiler.importers.tflite import arithmetic, boundary, movement
-from diastole.compiler.importers.tflite.graph import (
-    BYTES,
-    Graph,
-    Node,
-    UnsupportedError,
-    check_type,
-)
-from diastole.compiler.importers.tflite.reader import (
-    STORED_TYPES,
-    Model,
-    Operator,
-    Tensor,
-    read_model,
-)
+from diastole.compiler.importers.floating.ops import UnsupportedError
+from diastole.compiler.importers.tflite.integer.graph import BYTES, Graph
+from diastole.compiler.importers.tflite.integer.translator import translate
+from diastole.compiler.importers.tflite.reader import STORED_TYPES, Model, Tensor, read_model
 from diastole.dsa.errors import UserError, suggestion
 
-TRANSLATIONS = arithmetic.TRANSLATIONS | movement.TRANSLATIONS
 _WITH_WEIGHTS = (
     "CONV_2D",
     "CONV_3D",
@@ -34,17 +19,6 @@ _WITH_WEIGHTS = (
     "FULLY_CONNECTED",
     "BATCH_MATMUL",
 )
-_REASONS = {
-    **dict.fromkeys(("WHILE", "IF"), "control flow depends on data"),
-    **dict.fromkeys(
-        ("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"),
-        "it is stateful: its variable outlives a run",
-    ),
-    **dict.fromkeys(
-        ("EMBEDDING_LOOKUP", "GATHER_ND", "SCATTER_ND"), "its addresses depend on data"
-    ),
-    "CUSTOM": "a custom operator has no definition in the file",
-}
 
 
 def import_tflite(
@@ -57,67 +31,25 @@ def import_tflite(
     """The workload of a .tflite file. Float and hybrid models are quantized on the way."""
     model = read_model(path)
     resized = _input_shapes(model, shapes)
+    advice = "Check --shape." if shapes else "Export the model again."
     if _is_float(model):
-        from diastole.compiler.importers.floating.tflite import import_float_tflite
+        # The quantizer needs SciPy, which takes long to import.
+        from diastole.compiler.importers.floating.quantization import to_workload
+        from diastole.compiler.importers.tflite.real.translator import RealTranslation
 
-        return import_float_tflite(model, shapes=shapes, calibrate=calibrate, allow_host=allow_host)
-    graph = Graph(model, resized)
+        real = RealTranslation(model, resized)
+        real.run(RealTranslation.translate, allow_host=allow_host, advice=advice)
+        return to_workload(real.graph(), path, calibrate, real.notes)
+    integer = Graph(model, resized)
     if calibrate:
-        graph.notes.append("The model is quantized already, so the calibration samples are unused.")
-    problems: list[str] = []
-    done: set[Operator] = set()
-    for operator in model.operators:
-        if operator in done or (operator.kind in TRANSLATIONS and not operator.outputs):
-            continue
-        node = Node(graph, operator)
-        try:
-            with dsl.layer(operator.name), np.errstate(all="ignore"):
-                done.update(_translate(node))
-        except UnsupportedError as error:
-            problems.append(f"{_describe(operator)}: {error}")
-            boundary.leave_to_host(node, execute=allow_host)
-        except UserError as error:
-            if problems and not allow_host:
-                break  # The shapes that follow a refused node are only guesses.
-            raise UserError(
-                f"{path}: {_describe(operator)} is not valid. {error} "
-                + ("Check --shape." if shapes else "Export the model again.")
-            ) from error
-    if problems and not allow_host:
-        raise limits.unsupported_nodes(path, problems)
-    if problems:
-        graph.notes.append(f"Left to the host, whose time is not counted: {'; '.join(problems)}.")
+        integer.notes.append(
+            "The model is quantized already, so the calibration samples are unused."
+        )
+    integer.run(translate, allow_host=allow_host, advice=advice)
     try:
-        return graph.workload(path.stem)
+        return integer.workload(path.stem)
     except (UnsupportedError, UserError) as error:
         raise UserError(f"{path}: {error}") from error
-
-
-def _describe(operator: Operator) -> str:
-    result = f", giving {operator.outputs[0].name[:80]!r}" if operator.outputs else ""
-    return f"{operator.name} ({operator.kind}{result})"
-
-
-def _translate(node: Node) -> list[Operator]:
-    graph, operator = node.graph, node.operator
-    if operator.outputs and (dealt_with := boundary.translate_edge(node)):
-        return dealt_with
-    # A shape is known whatever the type and the values are.
-    read = [] if operator.kind in ("SHAPE", "RANK") else list(filter(None, operator.inputs))
-    if operator.kind not in TRANSLATIONS:
-        if any(tensor.variable for tensor in read):
-            raise UnsupportedError("it is stateful: its variables outlive a run")
-        raise UnsupportedError(_REASONS.get(operator.kind.split(":")[0], "it has no translation"))
-    for tensor in (*read, *operator.outputs):
-        check_type(tensor)
-    made = TRANSLATIONS[operator.kind](node)
-    results = made if isinstance(made, list) else [made]
-    if len(results) != len(operator.outputs):
-        raise UserError(f"It has {len(operator.outputs)} results, not {len(results)}.")
-    for tensor, value in zip(operator.outputs, results, strict=True):
-        limits.check_shape(f"Its result {tensor.name!r}", value.shape)
-        graph.hold(tensor, as_one_table(value), constant=all(map(graph.is_constant, read)))
-    return [operator]
 
 
 def _is_float(model: Model) -> bool:

@@ -233,7 +233,7 @@ def test_an_operator_without_translation_is_refused_or_left_to_litert(tmp_path):
     b.operator("TANH", [b.input(IMAGE)], [first := b.tensor(IMAGE)])
     b.operator("CUMSUM", [first, b.integers(1)], [second := b.tensor(IMAGE)], "Cumsum")
     b.operator("RELU", [second], [b.output(IMAGE)])
-    with pytest.raises(UserError, match=r"cumsum_1 \(CUMSUM\): it has no translation"):
+    with pytest.raises(UserError, match=r"cumsum_1 \(CUMSUM.*: it has no translation"):
         load_workload(b.save(tmp_path))
     workload, error = calibrated_error(b.save(tmp_path), tmp_path, allow_host=True)
     assert "CUMSUM cumsum_1" in workload.host.ops

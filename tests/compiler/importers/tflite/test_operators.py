@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from diastole.compiler.importers.tflite.importer import TRANSLATIONS
+from diastole.compiler.importers.tflite.integer.arithmetic import TRANSLATIONS
 from diastole.compiler.pipeline import compile_workload
 from diastole.dsa.hardware import Hardware
 from diastole.sim import iss

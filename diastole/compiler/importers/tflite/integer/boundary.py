@@ -5,17 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from diastole.compiler.host import litert
-from diastole.compiler.importers.tflite.arithmetic import REAL_FUNCTIONS
-from diastole.compiler.importers.tflite.graph import (
-    INTEGERS,
-    Graph,
-    Node,
+from diastole.compiler.importers.floating.graph import axis_of
+from diastole.compiler.importers.floating.ops import (
     UnsupportedError,
-    grid,
 )
+from diastole.compiler.importers.tflite.integer.arithmetic import REAL_FUNCTIONS
+from diastole.compiler.importers.tflite.integer.graph import INTEGERS, Graph, grid
+from diastole.compiler.importers.tflite.integer.node import IntegerNode
 from diastole.compiler.importers.tflite.movement import RESHAPES, new_shape
-from diastole.compiler.importers.tflite.reader import LOOKUPS, STORED_TYPES, Operator, Tensor
+from diastole.compiler.importers.tflite.reader import LOOKUPS, STORED_TYPES, Tensor
 from diastole.compiler.quantized import tables
 from diastole.compiler.quantized.elementwise import apply_table
 from diastole.compiler.quantized.scales import INT8_RANGE, round_away
@@ -35,16 +33,17 @@ _FLOAT_FUNCTIONS: dict[str, Callable[[tables.Floats], tables.Floats]] = {
 }
 
 
-def translate_edge(node: Node) -> list[Operator]:
-    """Take a node that needs no permission to touch the host. Gives the operators dealt with."""
-    graph, kind = node.graph, node.operator.kind
+def translate_edge(node: IntegerNode) -> bool:
+    """Take a node that needs no permission to touch the host, and say whether it was one."""
+    graph, kind = node.graph, node.kind
     if not node.has(0):
-        return []
+        return False
     source, result = node.operand(0), node.result
     if kind == "QUANTIZE" and source.dtype == "float32" and graph.is_only_on_host(source):
         _quantize(node)
     elif kind == "DEQUANTIZE" and result.dtype == "float32":
-        return _tabulate_float_island(node) or _dequantize(node)
+        if not _tabulate_float_island(node):
+            _dequantize(node)
     elif kind in LOOKUPS and _is_embedding(node):
         _embed(node)
     elif source.dtype in _WIDE and graph.is_only_on_host(source) and _only_relabels(node):
@@ -52,83 +51,43 @@ def translate_edge(node: Node) -> list[Operator]:
         graph.host("cast", "", [source], {result: shape})
         if source in graph.origins:
             graph.origins[result] = graph.origins[source]
-    elif node.operator in graph.model.index_operators:
-        leave_to_host(node, execute=True)
-        for operand in filter(None, node.operator.inputs):
-            # Through unknown arithmetic, only 0 and 1 are likely to make valid indices.
-            _draw_between(graph, operand, 0, 1)
     else:
-        return []
-    return [node.operator]
-
-
-def leave_to_host(node: Node, *, execute: bool) -> None:
-    """Cut the graph at a node outside the DSL. If it is to be executed, LiteRT does that."""
-    graph, operator = node.graph, node.operator
-    read = dict.fromkeys(t for t in operator.inputs if t and t.data is None and not t.variable)
-    attributes = {
-        "operator": operator.index,
-        "operands": [tensor.index for tensor in read],
-        "results": [tensor.index for tensor in operator.outputs],
-    }
-    shapes = {tensor: tensor.shape for tensor in operator.outputs}
-    reason = None
-    if not execute:
-        reason = "the host is not allowed to run it"
-    elif any(tensor.dtype not in STORED_TYPES for tensor in (*read, *operator.outputs)):
-        reason = "it passes values that are not arrays of numbers"
-    elif operator.kind.startswith("CUSTOM") or any(graph.shape(t) != t.shape for t in read):
-        # What such a node declares is often empty or stale, so it is tried on zeros.
-        zeros = [
-            graph.constant(t) if graph.is_constant(t) else np.zeros(graph.shape(t), t.dtype)
-            for t in read
-        ]
-        try:
-            results = litert.run(graph.model.contents, attributes, zeros)
-            shapes = {t: result.shape for t, result in zip(shapes, results, strict=True)}
-        except litert.CannotRunError as error:
-            reason = str(error)
-    label = f"{operator.kind} {operator.name}"
-    if reason:
-        graph.host("opaque", label, [*read], shapes, {"reason": reason})
-    else:
-        contents = np.frombuffer(graph.model.contents, np.uint8)
-        graph.host("tflite", label, [*read], shapes, attributes, contents.view)
+        return False
+    return True
 
 
 def _zero_point(tensor: Tensor) -> int:
     return grid(tensor).zero_point + (128 if tensor.dtype == "uint8" else 0)
 
 
-def _quantize(node: Node) -> None:
+def _quantize(node: IntegerNode) -> None:
     graph, source, out = node.graph, node.operand(0), node.out
     attributes = {"scale": out.scale, "zero_point": _zero_point(node.result)}
     shapes = {node.result: graph.shape(source)}
     graph.host("quantize", f"QUANTIZE {source.name}", [source], shapes, attributes)
     low, high = (out.scale * (end - out.zero_point) for end in INT8_RANGE)
-    _draw_between(graph, source, low, high)
+    draw_between(graph, source, low, high)
 
 
-def _dequantize(node: Node) -> list[Operator]:
+def _dequantize(node: IntegerNode) -> None:
     graph, source = node.graph, node.operand(0)
     attributes = {"scale": grid(source).scale, "zero_point": _zero_point(source)}
     if graph.is_only_on_host(source) and not graph.has_outputs:
         source = graph.pass_through(source)
     shapes = {node.result: graph.shape(source)}
     graph.host("dequantize", f"DEQUANTIZE {node.result.name}", [source], shapes, attributes)
-    return [node.operator]
 
 
-def _tabulate_float_island(node: Node) -> list[Operator]:
+def _tabulate_float_island(node: IntegerNode) -> bool:
     """Converters wrap functions that lack an int8 kernel in float. The whole of that is a table."""
     graph, chain = node.graph, [node.operator]
     while chain[-1].kind != "QUANTIZE":
         last = chain[-1].outputs[0]
         readers = graph.readers.get(last, [])
         if len(readers) != 1 or last in graph.model.outputs or len(readers[0].outputs) != 1:
-            return []
+            return False
         if readers[0].kind not in (*_FLOAT_FUNCTIONS, "QUANTIZE") or last.dtype != "float32":
-            return []
+            return False
         chain.append(readers[0])
     result = chain[-1].outputs[0]
     x, out = node.quantized(0), grid(result)
@@ -140,11 +99,12 @@ def _tabulate_float_island(node: Node) -> list[Operator]:
     table = np.clip(steps + out.zero_point, *INT8_RANGE)
     value = apply_table(node.name, x, table, out).tensor
     graph.hold(result, value, constant=graph.is_constant(node.operand(0)))
-    return chain
+    graph.absorbed.update(chain)
+    return True
 
 
-def _is_embedding(node: Node) -> bool:
-    table, indices = (node.operand(position) for position in LOOKUPS[node.operator.kind])
+def _is_embedding(node: IntegerNode) -> bool:
+    table, indices = (node.operand(position) for position in LOOKUPS[node.kind])
     return (
         table.data is not None
         and table.dtype == node.result.dtype
@@ -158,25 +118,25 @@ def _is_embedding(node: Node) -> bool:
     )
 
 
-def _embed(node: Node) -> None:
+def _embed(node: IntegerNode) -> None:
     graph = node.graph
-    table, indices = (node.operand(position) for position in LOOKUPS[node.operator.kind])
-    at = node.dimension(node.option("axis"), len(table.shape))
+    table, indices = (node.operand(position) for position in LOOKUPS[node.kind])
+    at = axis_of(node.option("axis"), len(table.shape))
     if 0 in table.shape:
         raise UnsupportedError("its table is empty")
     shape = (*table.shape[:at], *graph.shape(indices), *table.shape[at + 1 :])
-    label, data = f"{node.operator.kind} {node.name}", graph.constant(table)
+    label, data = f"{node.kind} {node.name}", graph.constant(table)
     graph.host("gather", label, [indices], {node.result: shape}, {"axis": at}, data.view)
-    _draw_between(graph, indices, 0, table.shape[at] - 1)
+    draw_between(graph, indices, 0, table.shape[at] - 1)
 
 
-def _only_relabels(node: Node) -> bool:
+def _only_relabels(node: IntegerNode) -> bool:
     """A reshape, or the cast that Keras puts between token inputs and their embedding."""
-    if node.operator.kind in RESHAPES:
+    if node.kind in RESHAPES:
         return node.operand(0).dtype == node.result.dtype
     readers = node.graph.readers.get(node.result, [])
     return (
-        node.operator.kind == "CAST"
+        node.kind == "CAST"
         and node.operand(0) in node.graph.origins
         and node.result.dtype in INTEGERS
         and bool(readers)
@@ -184,7 +144,7 @@ def _only_relabels(node: Node) -> bool:
     )
 
 
-def _draw_between(graph: Graph, tensor: Tensor, low: float, high: float) -> None:
+def draw_between(graph: Graph, tensor: Tensor, low: float, high: float) -> None:
     """Keep random values of the input behind `tensor`, if there is one, in a range."""
     if origin := graph.origins.get(tensor):
         port = graph.ports[origin]

@@ -1,7 +1,7 @@
 """Where each tensor of a model lives while it is translated: the accelerator, the host or both."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,14 @@ from diastole import dsl
 from diastole.compiler.dsl import ir
 from diastole.compiler.dsl.evaluate import evaluate
 from diastole.compiler.host import Host, Port, Step
+from diastole.compiler.importers.floating.ops import (
+    HostCall,
+    Shape,
+    UnsupportedError,
+    require,
+)
 from diastole.compiler.importers.tflite.reader import Array, Model, Operator, Tensor
-from diastole.compiler.quantized.layers import Quantized, reshaped
+from diastole.compiler.importers.tflite.translation import Translation
 from diastole.compiler.quantized.scales import Grid
 from diastole.dsa.errors import UserError
 from diastole.dsa.fixed import INT32_MAX, INT32_MIN
@@ -22,20 +28,11 @@ _STORAGE = {**dict.fromkeys((*BYTES, "bool"), dsl.i8), **dict.fromkeys(INTEGERS,
 _MAX_FOLDED_ELEMENTS = 1 << 20
 
 
-class UnsupportedError(Exception):
-    """A sound node that the DSL cannot express. The message is the reason."""
+class Graph(Translation):
+    """On the accelerator uint8 is held as int8, 128 lower, bool as int8 and int64 as int32."""
 
-
-class Graph:
-    """The state of a translation.
-
-    On the accelerator uint8 is held as int8, 128 lower, bool as int8 and int64 as int32. Shapes
-    are worked out from the inputs, as LiteRT does, since those in a file may be stale.
-    """
-
-    def __init__(self, model: Model, shapes: Mapping[Tensor, tuple[int, ...]]) -> None:
-        self.model = model
-        self.notes: list[str] = []
+    def __init__(self, model: Model, shapes: Mapping[Tensor, Shape]) -> None:
+        super().__init__(model)
         self.steps: list[Step] = []
         self.readers: dict[Tensor, list[Operator]] = {}
         for operator in model.operators:
@@ -44,6 +41,8 @@ class Graph:
         self.ports = {t: Port(t.name, shapes.get(t, t.shape), t.dtype) for t in model.inputs}
         self.origins = {tensor: tensor for tensor in model.inputs}
         """The model's input that a tensor on the host holds the values of, if any."""
+        self.absorbed: set[Operator] = set()
+        """Operators that were translated together with an earlier one."""
         self._hosted = dict(self.ports)
         self._held: dict[Tensor, dsl.Tensor] = {}
         self._fixed = {t for t in model.tensors if t.data is not None and t not in self.ports}
@@ -84,8 +83,7 @@ class Graph:
         return self._held[tensor]
 
     def hold(self, tensor: Tensor, value: dsl.Tensor, *, constant: bool) -> None:
-        if value.dtype is not _STORAGE[tensor.dtype]:
-            raise UserError(f"Its result {tensor.name!r} cannot have the type {tensor.dtype}.")
+        require(value.dtype is _STORAGE[tensor.dtype], f"its result cannot be {tensor.dtype}")
         self._held[tensor] = value
         if constant:
             self._fixed.add(tensor)
@@ -110,6 +108,10 @@ class Graph:
         ports = {t: Port(t.name, shape, t.dtype) for t, shape in results.items()}
         self.steps.append(Step(kind, label, names, (*ports.values(),), attributes or {}, payload))
         self._hosted.update(ports)
+
+    def cut(self, call: HostCall, operands: list[Tensor], results: tuple[Tensor, ...]) -> None:
+        shapes = {tensor: shape for tensor, (shape, _) in zip(results, call.results, strict=True)}
+        self.host(call.kind, call.label, operands, shapes, call.attributes, call.payload)
 
     def pass_through(self, tensor: Tensor) -> Tensor:
         """A twin of `tensor` that the accelerator has copied."""
@@ -171,76 +173,6 @@ class Graph:
         return port
 
 
-@dataclass(frozen=True)
-class Node:
-    """An operator as its translation sees it. Operands go by position."""
-
-    graph: Graph
-    operator: Operator
-
-    @property
-    def name(self) -> str:
-        return self.operator.name
-
-    @property
-    def result(self) -> Tensor:
-        return self.operator.outputs[0]
-
-    @property
-    def out(self) -> Grid:
-        return grid(self.result)
-
-    def option(self, name: str, default: Any = 0) -> Any:
-        return self.operator.options.get(name, default)
-
-    def has(self, position: int) -> bool:
-        return position < len(self.operator.inputs) and self.operator.inputs[position] is not None
-
-    def operand(self, position: int) -> Tensor:
-        tensor = self.operator.inputs[position] if self.has(position) else None
-        if tensor is None:
-            raise UserError(f"It lacks operand {position}.")
-        return tensor
-
-    def tensor(self, position: int, rank: int | None = None) -> dsl.Tensor:
-        value = self.graph.held(self.operand(position))
-        if rank is not None and value.ndim != rank:
-            raise UserError(f"Operand {position} needs {rank} dimensions, not {list(value.shape)}.")
-        return value
-
-    def quantized(self, position: int) -> Quantized:
-        meaning = grid(self.operand(position))
-        return Quantized(self.tensor(position), meaning)
-
-    def integers(self, position: int, count: int | None = None) -> list[int]:
-        """A constant operand that says what to do, such as a shape, as a flat list."""
-        tensor = self.operand(position)
-        values = self.graph.constant(tensor)
-        if tensor.dtype not in INTEGERS or count not in (None, values.size):
-            raise UserError(f"Operand {position} must hold {count or 'only'} integers.")
-        return list(values.reshape(-1).tolist())
-
-    def dimension(self, number: int, rank: int) -> int:
-        """A dimension that may count from the end."""
-        if not -rank <= number < rank:
-            raise UserError(f"It names dimension {number} of a tensor that has {rank}.")
-        return number % rank
-
-    def unsigned(self) -> bool:
-        return self.result.dtype == "uint8"
-
-    def limits(self) -> tuple[int, int]:
-        """The clamp of the fused activation."""
-        activation = self.option("fused_activation_function")
-        if activation not in ACTIVATIONS:
-            raise UnsupportedError("only the ReLU family can be a fused activation")
-        return self.out.limits(*ACTIVATIONS[activation])
-
-
-ACTIVATIONS = {0: (-np.inf, np.inf), 1: (0, np.inf), 2: (-1, 1), 3: (0, 6)}
-"""The real range that each fused activation keeps: none, RELU, RELU_N1_TO_1 and RELU6."""
-
-
 def check_type(tensor: Tensor) -> None:
     """Refuse a tensor that the accelerator cannot hold."""
     reasons = {
@@ -264,10 +196,10 @@ def scales_of(tensor: Tensor) -> tuple[Array, Array]:
     zero_points = tensor.zero_points - (128 if tensor.dtype == "uint8" else 0)
     if tensor.scales.size == 0:
         raise UnsupportedError(f"{tensor.name!r} has no scale")
-    if not (np.isfinite(tensor.scales) & (tensor.scales >= 0)).all():
-        raise UserError(f"{tensor.name!r} has a scale that is negative or not finite.")
-    if zero_points.min() < -128 or zero_points.max() > 127:
-        raise UserError(f"{tensor.name!r} has a zero point outside {tensor.dtype}.")
+    usable = np.isfinite(tensor.scales) & (tensor.scales >= 0)
+    require(usable.all(), f"{tensor.name!r} has a scale that is negative or not finite")
+    inside = (zero_points >= -128) & (zero_points <= 127)
+    require(inside.all(), f"{tensor.name!r} has a zero point outside {tensor.dtype}")
     return tensor.scales.astype(np.float64), zero_points
 
 
@@ -276,16 +208,8 @@ def grid(tensor: Tensor) -> Grid:
     scales, zero_points = scales_of(tensor)
     if np.ptp(scales) or np.ptp(zero_points):
         raise UnsupportedError(f"the activation {tensor.name!r} has a scale for each channel")
-    if scales[0] == 0:
-        raise UserError(f"{tensor.name!r} has a scale of zero.")
+    require(scales[0], f"{tensor.name!r} has a scale of zero")
     return Grid(float(scales[0]), int(zero_points[0]))
-
-
-def keep_or_drop(value: dsl.Tensor, dimensions: list[int], *, keep: bool) -> dsl.Tensor:
-    """The result of a reduction, without its reduced dimensions unless they are kept."""
-    return reshaped(
-        value, tuple(e for d, e in enumerate(value.shape) if keep or d not in dimensions)
-    )
 
 
 def _constant(tensor: Tensor) -> dsl.Tensor:

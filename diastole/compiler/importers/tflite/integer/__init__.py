@@ -1,0 +1,1 @@
+"""Models that compute in integers, translated to the DSL bit for bit."""

@@ -1,0 +1,1 @@
+"""Models that compute in floating point, translated to the real-valued graph."""

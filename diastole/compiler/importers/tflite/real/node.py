@@ -1,0 +1,56 @@
+"""An operator of a float model, whose operands are values of the real-valued graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from diastole.compiler.importers.floating import recipes
+from diastole.compiler.importers.floating.graph import Builder, Value, constant
+from diastole.compiler.importers.floating.ops import (
+    Pads,
+    Shape,
+)
+from diastole.compiler.importers.tflite.node import Node
+from diastole.compiler.importers.tflite.reader import Array, Tensor
+
+
+@dataclass(frozen=True)
+class RealNode(Node[Value]):
+    values: dict[Tensor, Value]
+    """Of the operands, as real numbers."""
+    b: Builder
+
+    def __getitem__(self, position: int) -> Value:
+        return self.values[self.operand(position)]
+
+    def literal(self, values: Array) -> Value:
+        return constant(values)
+
+    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
+        return self.b.reshape(x, shape)
+
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        return self.b.transpose(x, order)
+
+    def crop(self, x: Value, spans: Sequence[range], suffix: str = "") -> Value:
+        for axis, span in enumerate(spans):
+            stop = span.stop if span.stop >= 0 else None
+            x = self.b.slice(x, axis, slice(span.start, stop, span.step) if span else slice(0))
+        return x
+
+    def pad(
+        self, x: Value, widths: Pads, fill_position: int | None = None, suffix: str = ""
+    ) -> Value:
+        fill = 0 if fill_position is None else self[fill_position].data.ravel()[:1].sum()
+        return recipes.pad(self.b, x, widths, fill=float(fill))
+
+    def take(self, x: Value, axis: int, indices: Array, suffix: str = "") -> Value:
+        return recipes.take(self.b, x, axis, indices)
+
+    def concatenate(self, parts: Sequence[Value], axis: int) -> Value:
+        return self.b.concat(parts, axis)
+
+    def tile(self, x: Value, repeats: Sequence[int]) -> Value:
+        return recipes.tile(self.b, x, repeats)
+
+    def broadcast(self, x: Value, shape: Shape) -> Value:
+        return self.b.broadcast(x, shape)
