@@ -9,37 +9,54 @@ from typing import Any
 from diastole.dsa.encoding import decode, encode
 from diastole.dsa.errors import UserError
 from diastole.dsa.files import read_bytes, read_text, write_atomic
-from diastole.dsa.hardware import MEMORY_KNOBS, Hardware
+from diastole.dsa.hardware import Hardware
 from diastole.dsa.isa import Region
+from diastole.dsa.knobs import MEMORY_KNOBS, OPTIONAL_KNOBS, format_knob
 from diastole.dsa.program import Program, Slot
+from diastole.dsa.system_file import system_from_json
 
 FORMAT = "diastole-program"
-VERSION = 1
-MANIFEST, IMAGE, CONSTANTS = "program.json", "program.bin", "constants.bin"
+VERSION = 2
+"""Version 2 adds the set-up, the system and the optional knobs. A program without them is 1."""
+MANIFEST, IMAGE, CONSTANTS, SETUP = "program.json", "program.bin", "constants.bin", "setup.bin"
 _LIMIT_BYTES = 1 << 32
 _AGAIN = "Run `diastole compile` again."
 
 
-def save(program: Program, folder: Path, extra: Any = None) -> None:
-    """Write `program` into `folder`, with any `extra` that JSON can hold."""
+def files(program: Program, extra: Any = None) -> dict[str, bytes]:
+    """The files of `program`'s folder by name, with any `extra` that JSON can hold.
+
+    The manifest is last, so that an interrupted save leaves checksums that refuse the folder.
+    """
+    hardware = program.hardware
     constants = program.constants.ljust(program.region_bytes[Region.CONSTANTS], b"\0")
-    files = {IMAGE: encode(program), CONSTANTS: constants}
+    contents = {IMAGE: encode(program), CONSTANTS: constants}
+    if program.setup_program:
+        contents[SETUP] = encode(program.setup_program)
+    knobs = hardware.essential_knobs()
     body = {
-        "hardware": program.hardware.knobs(),
-        "hardware_id": program.hardware.identity,
+        "hardware": knobs,
+        "hardware_id": hardware.identity,
         "region_bytes": dict(zip(_region_names(), program.region_bytes, strict=True)),
         "inputs": [dataclasses.asdict(slot) for slot in program.inputs],
         "outputs": [dataclasses.asdict(slot) for slot in program.outputs],
         "layer_names": program.layer_names,
         "layer_starts": program.layer_starts,
-        "files": {name: _sha256(data) for name, data in files.items()},
+        "files": {name: _sha256(data) for name, data in contents.items()},
         "extra": extra,
     }
-    for name, data in files.items():
+    if hardware.system:
+        body["system"] = dataclasses.asdict(hardware.system)
+    is_newer = program.setup or hardware.system or knobs.keys() & OPTIONAL_KNOBS.keys()
+    version = VERSION if is_newer else 1
+    manifest = {"format": FORMAT, "version": version, "checksum": _checksum(body), **body}
+    return {**contents, MANIFEST: (json.dumps(manifest, indent=1) + "\n").encode()}
+
+
+def save(program: Program, folder: Path, extra: Any = None) -> None:
+    """Write `program` into `folder`."""
+    for name, data in files(program, extra).items():
         write_atomic(Path(folder, name), data)
-    # Last, so that an interrupted save leaves checksums that refuse the folder.
-    manifest = {"format": FORMAT, "version": VERSION, "checksum": _checksum(body), **body}
-    write_atomic(Path(folder, MANIFEST), json.dumps(manifest, indent=1) + "\n")
 
 
 def load(folder: Path, hardware: Hardware | None = None) -> tuple[Program, Any]:
@@ -51,13 +68,10 @@ def load(folder: Path, hardware: Hardware | None = None) -> tuple[Program, Any]:
     own = Hardware(**body["hardware"])
     if own.identity != body["hardware_id"]:
         raise UserError(f"{folder}: compiled for another version of the instruction set. {_AGAIN}")
+    if "system" in body:
+        own = own.with_system(system_from_json(body["system"]))
     if hardware is not None and hardware.identity != own.identity:
-        differences = ", ".join(
-            f"{name} = {value} (not {getattr(hardware, name)})"
-            for name, value in own.knobs().items()
-            if name not in MEMORY_KNOBS and value != getattr(hardware, name)
-        )
-        raise UserError(f"{folder}: compiled for other hardware, with {differences}. {_AGAIN}")
+        raise UserError(f"{folder}: {_mismatch(own, hardware)}")
     image, constants = (_read_file(folder, name, body) for name in (IMAGE, CONSTANTS))
     program = Program(
         hardware or own,
@@ -68,8 +82,26 @@ def load(folder: Path, hardware: Hardware | None = None) -> tuple[Program, Any]:
         constants.__bytes__,
         tuple(body["layer_names"]),
         tuple(body["layer_starts"]),
+        decode(_read_file(folder, SETUP, body), own) if SETUP in body["files"] else (),
     )
     return program, body["extra"]
+
+
+def _mismatch(own: Hardware, wanted: Hardware) -> str:
+    """Why a program for `own` does not run on `wanted`, and the way out."""
+    if system := wanted.system:
+        for name, reason in system.needed_knobs().items():
+            if name not in own.features:
+                return (
+                    f"compiled without {name}, which the system {system.name} needs because "
+                    f"{reason}. Run `diastole compile` again, with that --system."
+                )
+    differences = ", ".join(
+        f"{name} = {format_knob(value)} (not {format_knob(getattr(wanted, name))})"
+        for name, value in own.knobs().items()
+        if name not in MEMORY_KNOBS and value != getattr(wanted, name)
+    )
+    return f"compiled for other hardware, with {differences}. {_AGAIN}"
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:
@@ -84,8 +116,10 @@ def _read_manifest(path: Path) -> dict[str, Any]:
         raise UserError(f"{path}: not valid JSON: {error}. {_AGAIN}") from error
     if not isinstance(body, dict) or body.pop("format", None) != FORMAT:
         raise UserError(f"{path}: not the manifest of a compiled program. {_AGAIN}")
-    if (version := body.pop("version", None)) != VERSION:
-        raise UserError(f"{path}: has version {version!r}, and this reads {VERSION}. {_AGAIN}")
+    if (version := body.pop("version", None)) not in (1, VERSION):
+        raise UserError(
+            f"{path}: has version {version!r}, and this reads 1 and {VERSION}. {_AGAIN}"
+        )
     if body.pop("checksum", None) != _checksum(body):
         raise UserError(f"{path}: edited or damaged since it was compiled. {_AGAIN}")
     return body

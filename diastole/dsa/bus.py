@@ -30,7 +30,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from diastole.dsa import isa
+from diastole.dsa.formats import PAUSE_BITS, PC_BITS, WORD_BYTES, paging
 from diastole.dsa.hardware import BANDWIDTH_STEPS, Hardware
+from diastole.dsa.latency import READ_CYCLES
 from diastole.dsa.system import BUFFERS, Memory, System
 
 PAGE_BYTES = 4096
@@ -40,7 +42,6 @@ TICKS = 256
 MOST_WAIT_CYCLES = 4000
 """The longest latency, and the highest cost of a burst, that the pace registers can follow."""
 LEAST_BYTES_PER_CYCLE = 1 / 256
-PAUSE_BITS = 3
 PAUSE_EVERY_BEAT = (1 << PAUSE_BITS) - 1
 """In place of a number of pauses: one after every beat, which covers any split."""
 FETCH_PAUSES = 1
@@ -52,6 +53,8 @@ PACED_SEND_CYCLES = 6
 """A store's schedule is this much longer than its beats and pauses, so that its beats are gone."""
 PACED_STORE_CYCLES = 2
 """From the end of a store's schedule to the store's end, beside the memory's latency."""
+SET_REGISTER_CYCLES = 1 + READ_CYCLES
+"""From the store engine's acceptance of a `SetRegister` to its end."""
 
 _SYSTEM_STEPS = 1 << 20
 _SLOT_CYCLES = 2
@@ -110,6 +113,37 @@ def schedule_cycles(schedule: Pace, beats: int, runs: int, pauses: int) -> int:
         pauses = beats
     run_ticks = beats * schedule.beat_ticks + pauses * schedule.pause_cycles * TICKS
     return _ceil(runs * run_ticks, TICKS)
+
+
+def page_load(hardware: Hardware) -> isa.Load:
+    """The load that the dispatcher makes up to fetch a page, before it gets its address."""
+    size_bytes = paging(hardware).page_words * WORD_BYTES
+    once, still = (1,) * isa.TRANSFER_LOOPS, (0,) * isa.TRANSFER_LOOPS
+    return isa.Load(
+        region=isa.Region.CONSTANTS,
+        offset=0,
+        register=0,
+        limit=WORD_BYTES << PC_BITS,
+        place=isa.Place(0, 0, 0),
+        run_bytes=size_bytes,
+        beats=size_bytes // hardware.bus_bytes,
+        counts=once,
+        strides=still,
+        place_strides=still,
+    )
+
+
+def runtime_registers(instructions: Sequence[isa.Instruction]) -> set[int]:
+    """The registers whose values come from data."""
+    return {each.target for each in instructions if isinstance(each, isa.SetRegister)}
+
+
+def ordered_buffers(hardware: Hardware) -> tuple[str, ...]:
+    """Those of `BUFFERS` whose loads and stores take turns, as if they all named one more bank."""
+    memories = stated_system(hardware).memories
+    return tuple(
+        buffer for memory in memories if memory.shared_bandwidth for buffer in memory.holds
+    )
 
 
 def pauses(instructions: Sequence[isa.Instruction], hardware: Hardware) -> dict[int, int]:
@@ -217,12 +251,14 @@ def _transfers(
     instructions: Sequence[isa.Instruction],
 ) -> Iterator[tuple[int, isa.Transfer, _Starts]]:
     """Each transfer with its index, and where its runs start over all the repeats around it."""
-    advances = _advances(instructions)
+    advances, from_data = _advances(instructions), runtime_registers(instructions)
     registers = [0] * isa.REGISTERS
     """Their values in the first iteration of every open repeat."""
     repeats: list[tuple[int, list[int]]] = []
     for index, instruction in enumerate(instructions):
-        if isinstance(instruction, isa.Transfer):
+        if isinstance(instruction, isa.Transfer) and instruction.register in from_data:
+            yield index, instruction, _ANYWHERE
+        elif isinstance(instruction, isa.Transfer):
             low = high = _signed(instruction.offset + registers[instruction.register])
             loops = [(count, advance[instruction.register]) for count, advance in repeats]
             step = 0

@@ -3,7 +3,10 @@
 import enum
 from dataclasses import dataclass
 
+from diastole.dsa import bus
+from diastole.dsa.hardware import Hardware
 from diastole.dsa.isa import Engine, Region
+from diastole.dsa.system import BUFFERS
 
 ADDRESS_BITS = 8
 """Width of `s_axi_awaddr` and `s_axi_araddr`. Unused offsets read as zero and ignore writes."""
@@ -82,6 +85,38 @@ ENGINE_AT = {
     for engine in Engine
 }
 
+ATTRIBUTES = Register("attributes", 0x3C, "rw", "AxCACHE in bits 0 to 3, AxPROT in bits 4 to 6")
+USUAL_ATTRIBUTES = 0b0010
+"""After a reset: modifiable but not bufferable, since a fence needs responses from the memory."""
+
+ADDRESSES = dict(zip(BUFFERS, (PROGRAM, *BASES.values()), strict=True))
+HIGH_ADDRESSES = {
+    buffer: Register(f"{low.name}_high", 0x60 + 4 * number, "rw", f"{low.name}, from bit 32 up")
+    for number, (buffer, low) in enumerate(ADDRESSES.items())
+}
+ORDERED = Register(
+    "ordered", 0x74, "rw", f"loads and stores take turns for: bit 0 on, {', '.join(BUFFERS)}"
+)
+BEAT_BITS, LATENCY_BITS, PAUSE_BITS, PAUSE_SHIFT = 24, 12, 13, 16
+BEAT_TIMES = {
+    buffer: Register(
+        f"{buffer}_beat",
+        0x80 + 8 * number,
+        "rw",
+        f"a beat of the {buffer}, in 1/{bus.TICKS} cycles",
+    )
+    for number, buffer in enumerate(BUFFERS)
+}
+WAITS = {
+    buffer: Register(
+        f"{buffer}_waits",
+        0x84 + 8 * number,
+        "rw",
+        f"cycles of the latency of the {buffer}, and from bit {PAUSE_SHIFT} up of a pause",
+    )
+    for number, buffer in enumerate(BUFFERS)
+}
+
 REGISTER_MAP: tuple[Register, ...] = (
     CONTROL,
     STATUS,
@@ -95,6 +130,30 @@ REGISTER_MAP: tuple[Register, ...] = (
     QUEUE_STALLS,
     BUSY,
     DISPATCH_AT,
+    ATTRIBUTES,
     *BANK_STALLS.values(),
     *ENGINE_AT.values(),
 )
+"""The registers that every machine has."""
+
+
+def register_map(hardware: Hardware) -> tuple[Register, ...]:
+    """The registers of `hardware`, by rising offset."""
+    high = HIGH_ADDRESSES.values() if hardware.axi_address_bits > 32 else ()
+    return (*REGISTER_MAP, *high, *system_settings(hardware))
+
+
+def system_settings(hardware: Hardware) -> dict[Register, int]:
+    """What the host writes, after a reset, to make `hardware` follow its memory system.
+
+    Without it the values of a run are still right, but its cycles are not the model's.
+    """
+    settings = {}
+    if hardware.ordered_bus:
+        settings[ORDERED] = sum(1 << BUFFERS.index(each) for each in bus.ordered_buffers(hardware))
+    if hardware.paced_bursts:
+        for buffer in BUFFERS:
+            pace = bus.pace(bus.stated_system(hardware).holder(buffer), hardware)
+            settings[BEAT_TIMES[buffer]] = pace.beat_ticks
+            settings[WAITS[buffer]] = pace.latency_cycles | pace.pause_cycles << PAUSE_SHIFT
+    return settings

@@ -9,10 +9,9 @@ import numpy.typing as npt
 from diastole.dsa.errors import UserError
 from diastole.dsa.isa import Region
 from diastole.dsa.program import Program, Slot
+from diastole.dsa.system import BUFFERS as BUFFERS
 
 Tensors = Mapping[str, npt.NDArray[Any]]
-BUFFERS = ("program", *(region.name.lower() for region in Region))
-"""What a run needs in external memory: the image, then each region."""
 
 
 def pack_inputs(program: Program, inputs: Tensors) -> bytes:

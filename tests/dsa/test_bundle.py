@@ -50,7 +50,7 @@ def test_a_truncated_or_missing_file_is_named(folder, name):
 @pytest.mark.parametrize(
     ("edit", "complaint"),
     [
-        ({"version": 2}, "has version 2"),
+        ({"version": 3}, "has version 3"),
         ({"format": 1}, "not the manifest"),
         ({"inputs": 3}, "edited"),
     ],

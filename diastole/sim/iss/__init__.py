@@ -1,5 +1,6 @@
 """The instruction-level simulator, and the meaning of each instruction."""
 
-from diastole.sim.iss.simulator import ProgramError, run
+from diastole.dsa.legality import ProgramError
+from diastole.sim.iss.simulator import Session, run
 
-__all__ = ["ProgramError", "run"]
+__all__ = ["ProgramError", "Session", "run"]

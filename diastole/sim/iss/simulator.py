@@ -4,6 +4,7 @@ Memory that the program has not written holds seeded garbage, so reading it show
 """
 
 import bisect
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,45 +12,95 @@ import numpy as np
 import numpy.typing as npt
 
 from diastole.dsa import isa
+from diastole.dsa.bus import runtime_registers
+from diastole.dsa.legality import ProgramError, check_program, locate, places
 from diastole.dsa.program import Program
-from diastole.sim.iss.chip import Chip, Operand, garbage
-from diastole.sim.iss.legality import ProgramError, check_program, locate, places
+from diastole.sim.iss.chip import Bytes, Chip, Operand, garbage
 from diastole.sim.iss.matrix import run_matrix
 from diastole.sim.iss.nest import signed
 from diastole.sim.iss.transfer import ExternalMemory, Race
 from diastole.sim.iss.vector import run_table, run_transpose, run_vector
 from diastole.sim.regions import Tensors, pack_inputs, unpack_outputs
 
-__all__ = ["ProgramError", "run"]
+Outputs = dict[str, npt.NDArray[Any]]
 
 
-def run(
-    program: Program, inputs: Tensors, *, seed: int = 0, hidden_races: bool = True
-) -> dict[str, npt.NDArray[Any]]:
-    """The outputs of `program`. Raises `ProgramError` if the hardware would not guarantee them.
+def run(program: Program, inputs: Tensors, *, seed: int = 0, hidden_races: bool = True) -> Outputs:
+    """The outputs of the first run of `program`, after its set-up. See `Session`."""
+    return Session(program, seed=seed, hidden_races=hidden_races).run(inputs)
 
-    A load may race with a store where no result depends on the bytes, as in a halo that guards
-    hide. With `hidden_races=False` that is an error too. `seed` chooses the garbage.
+
+class Session:
+    """An accelerator that has run the set-up of `program`, and keeps its memories between runs.
+
+    It raises `ProgramError` where the hardware would not guarantee the outputs. A load may race
+    with a store where no result depends on the bytes, as in a halo that guards hide. With
+    `hidden_races=False` that is an error too. `seed` chooses the garbage.
     """
-    check_program(program)
-    packed = pack_inputs(program, inputs)
 
-    def attempt(scrambled: Sequence[Race]) -> tuple[dict[str, npt.NDArray[Any]], list[Race]]:
-        memory = _execute(program, packed, seed, scrambled)
-        return unpack_outputs(program, memory.regions[isa.Region.OUTPUTS].tobytes()), memory.races
+    def __init__(self, program: Program, *, seed: int = 0, hidden_races: bool = True) -> None:
+        self.program, self._hidden_races = program, hidden_races
+        self._random = np.random.default_rng(seed)
+        self._chip = Chip(program.hardware, self._random)
+        self._workspace = garbage(self._random, program.region_bytes[isa.Region.WORKSPACE])
+        self._constants: dict[Program, Bytes] = {}
+        """Those of each program that has been checked."""
+        self.reset()
 
-    outputs, races = attempt(())
+    def reset(self) -> None:
+        """Run the set-up again, which gives all state its initial value."""
+        if self.program.setup_program:
+            self.run({}, self.program.setup_program)
 
-    def matter(count: int) -> bool:
-        others, _ = attempt(races[:count])
-        return any(not np.array_equal(outputs[name], others[name]) for name in outputs)
+    def run(self, inputs: Tensors, program: Program | None = None) -> Outputs:
+        """The outputs of one more run, or of another `program` that shares the workspace."""
+        program = program or self.program
+        if program not in self._constants:
+            self._admit(program)
+        packed = np.frombuffer(pack_inputs(program, inputs), np.uint8)
+        before, random = [memory.copy() for memory in self._memories()], self._random
 
-    if races and not hidden_races:
-        raise ProgramError(_describe(program, races[0]))
-    if races and matter(len(races)):
-        culprit = bisect.bisect_left(range(1, len(races)), True, key=matter)
-        raise ProgramError(_describe(program, races[culprit]))
-    return outputs
+        def attempt(scrambled: Sequence[Race]) -> tuple[Outputs, list[Race]]:
+            if scrambled:
+                for memory, saved in zip(self._memories(), before, strict=True):
+                    memory[...] = saved
+            self._random = copy.deepcopy(random)
+            results = garbage(self._random, program.region_bytes[isa.Region.OUTPUTS])
+            regions = (self._constants[program], self._workspace, packed, results)
+            from_data = runtime_registers(program.instructions)
+            external = ExternalMemory(regions, self._random, scrambled, from_data)
+            _execute(program, self._chip, external)
+            return unpack_outputs(program, results.tobytes()), external.races
+
+        outputs, races = attempt(())
+
+        def matter(count: int) -> bool:
+            others, _ = attempt(races[:count])
+            return any(not np.array_equal(outputs[name], others[name]) for name in outputs)
+
+        if races and not self._hidden_races:
+            raise ProgramError(_describe(program, races[0]))
+        # Later runs go on from the scrambled attempt, so a race that reaches state shows in them.
+        if races and matter(len(races)):
+            culprit = bisect.bisect_left(range(1, len(races)), True, key=matter)
+            raise ProgramError(_describe(program, races[culprit]))
+        return outputs
+
+    def _admit(self, program: Program) -> None:
+        check_program(program)
+        if program.hardware.identity != self.program.hardware.identity:
+            raise ProgramError("The programs of a session are for one machine.")
+        if program.region_bytes[isa.Region.WORKSPACE] > len(self._workspace):
+            raise ProgramError(f"The session's workspace has only {len(self._workspace)} bytes.")
+        size_bytes = program.region_bytes[isa.Region.CONSTANTS]
+        if len(program.constants) > size_bytes:
+            raise ProgramError(f"CONSTANTS has more than its {size_bytes} bytes.")
+        constants = program.constants.ljust(size_bytes, b"\0")
+        self._constants[program] = np.frombuffer(constants, np.uint8)
+
+    def _memories(self) -> list[npt.NDArray[Any]]:
+        """All that lasts from one run to the next."""
+        return [self._workspace, self._chip.scratchpad, self._chip.vectors, self._chip.table]
 
 
 def _describe(program: Program, race: Race) -> str:
@@ -63,19 +114,8 @@ def _describe(program: Program, race: Race) -> str:
     )
 
 
-def _execute(program: Program, inputs: bytes, seed: int, races: Sequence[Race]) -> ExternalMemory:
-    random = np.random.default_rng(seed)
-    chip = Chip(program.hardware, random)
-    given = {isa.Region.CONSTANTS: program.constants, isa.Region.INPUTS: inputs}
-    regions = []
-    for region, size_bytes in zip(isa.Region, program.region_bytes, strict=True):
-        if region not in given:
-            regions.append(garbage(random, size_bytes))
-        elif len(given[region]) > size_bytes:
-            raise ProgramError(f"{region.name} has more than its {size_bytes} bytes.")
-        else:
-            regions.append(np.frombuffer(given[region].ljust(size_bytes, b"\0"), np.uint8))
-    memory = ExternalMemory(regions, random, races)
+def _execute(program: Program, chip: Chip, memory: ExternalMemory) -> None:
+    chip.registers, chip.phases = [0] * isa.REGISTERS, [False] * isa.PHASES
     order = _Order()
     operands_of = [list(places(instruction)) for instruction in program.instructions]
     for index in _walk(program.instructions, chip.registers):
@@ -95,7 +135,6 @@ def _execute(program: Program, inputs: bytes, seed: int, races: Sequence[Race]) 
             moved = {number: value for number, value in enumerate(chip.registers) if value}
             state = f" with registers {moved}" if moved else ""
             raise ProgramError(f"{locate(program, index)}{state}: {error}.") from None
-    return memory
 
 
 def _walk(instructions: Sequence[isa.Instruction], registers: list[int]) -> Iterator[int]:
@@ -138,6 +177,10 @@ def _step(
             run_transpose(chip, instruction, operands)
         case isa.Table():
             run_table(chip, instruction, operands)
+        case isa.SetRegister(target=target):
+            source = operands["source"]
+            word = chip.read(source, np.array([source.start]), 1, isa.Storage.I32)
+            chip.registers[target] = int(word.item())
 
 
 class _Order:

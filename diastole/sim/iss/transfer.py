@@ -1,14 +1,14 @@
 """Loads and stores, and the races between them that sequential execution would hide."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from diastole.dsa import isa
+from diastole.dsa import coding, isa
 from diastole.dsa.fixed import Values, wrap
+from diastole.dsa.legality import ProgramError
 from diastole.sim.iss.chip import Bytes, Chip, Operand, garbage, scatter, windows
-from diastole.sim.iss.legality import ProgramError
 from diastole.sim.iss.nest import boxes
 
 _BOX_BYTES = 1 << 22
@@ -31,13 +31,17 @@ class ExternalMemory:
     """The four regions. Transfers are numbered from 1, loads and stores each on their own.
 
     Bytes of the races in `scrambled` reach the scratchpad as garbage, which shows whether the
-    program's results depend on them.
+    program's results depend on them. `from_data` are the run-time registers.
     """
 
     def __init__(
-        self, regions: Sequence[Bytes], random: np.random.Generator, scrambled: Sequence[Race] = ()
+        self,
+        regions: Sequence[Bytes],
+        random: np.random.Generator,
+        scrambled: Sequence[Race],
+        from_data: Collection[int],
     ) -> None:
-        self.regions = regions
+        self.regions, self._from_data = regions, from_data
         self.races: list[Race] = []
         self.load_indices = [-1]
         self._store_indices = [-1]
@@ -62,6 +66,11 @@ class ExternalMemory:
             self._stores_fenced = len(self._store_indices) - 1
         memory, place = self.regions[load.region], operands["place"]
         for starts, targets in _runs(chip, load, place):
+            if load.coded:
+                scatter(
+                    chip.scratchpad, targets, self._expand(load, starts, chip.hardware.bus_bytes)
+                )
+                continue
             whole = starts.min() >= 0 and starts.max() + load.run_bytes <= load.limit
             if whole and load.region not in self._last_load:
                 scatter(chip.scratchpad, targets, windows(memory, np.uint8, load.run_bytes)[starts])
@@ -87,20 +96,40 @@ class ExternalMemory:
         region = isa.Region(store.region)
         for starts, sources in _runs(chip, store, operands["place"]):
             low, high = starts.min(), starts.max() + store.run_bytes
-            if low < 0 or high > store.limit:
+            outside = low < 0 or high > store.limit
+            if outside and store.register not in self._from_data:
                 raise ProgramError(
                     f"it writes bytes {low} to {high - 1} of {region.name}, "
                     f"outside its limit of {store.limit}"
                 )
             data = windows(chip.scratchpad, np.uint8, store.run_bytes)[sources]
-            scatter(self.regions[region], starts, data)
             offsets = (starts[:, None] + np.arange(store.run_bytes)).reshape(-1)
+            if outside:
+                bus_bytes = chip.hardware.bus_bytes
+                kept = (offsets >= 0) & (offsets // bus_bytes * bus_bytes < store.limit)
+                offsets = offsets[kept]
+                self.regions[region][offsets] = data.reshape(-1)[kept]
+            else:
+                scatter(self.regions[region], starts, data)
             self._last_store[region][offsets] = len(self._store_indices) - 1
             readers = self._last_load[region][offsets]
             for serial in np.unique(readers[readers > ended]).tolist():
                 raced = offsets[readers == serial]
                 load_index = self.load_indices[serial]
                 self.races.append(Race(serial, load_index, index, region, raced, False))
+
+    def _expand(self, load: isa.Load, starts: Values, bus_bytes: int) -> Bytes:
+        """What each run of a coded load decodes to."""
+        size_bytes = load.beats * bus_bytes
+        if load.region in self._last_load:
+            raise ProgramError("a code comes from the constants or the inputs")
+        if starts.min() < 0 or starts.max() + size_bytes > load.limit:
+            raise ProgramError(f"its code is not within its limit of {load.limit}")
+        codes = windows(self.regions[load.region], np.uint8, size_bytes)[starts]
+        try:
+            return np.stack([coding.decode(code, load.run_bytes, bus_bytes) for code in codes])
+        except ValueError as error:
+            raise ProgramError(str(error)) from None
 
     def _note_load(self, region: isa.Region, offsets: Values) -> None:
         self._last_load[region][offsets] = self.loads
@@ -118,7 +147,10 @@ def _runs(chip: Chip, transfer: isa.Transfer, place: Operand) -> list[tuple[Valu
     for box in boxes(transfer.counts, _BOX_BYTES // transfer.run_bytes):
         starts = wrap(box.affine(offset, transfer.strides))
         lead = int((starts % bus_bytes).max())
-        if lead + transfer.run_bytes > transfer.beats * bus_bytes:
+        if isinstance(transfer, isa.Load) and transfer.coded:
+            if lead:
+                raise ProgramError(f"its code starts {lead} bytes into a beat")
+        elif lead + transfer.run_bytes > transfer.beats * bus_bytes:
             raise ProgramError(
                 f"{transfer.beats} beats of {bus_bytes} bytes do not cover a run of "
                 f"{transfer.run_bytes} bytes that starts {lead} bytes into a beat"

@@ -4,10 +4,12 @@ from collections import deque
 from typing import NamedTuple
 
 from diastole.dsa import isa, latency
-from diastole.dsa.formats import WORD_BYTES, paging, slot_words
-from diastole.dsa.hardware import BANDWIDTH_STEPS, Hardware
+from diastole.dsa.bus import SET_REGISTER_CYCLES
+from diastole.dsa.formats import paging, slot_words
+from diastole.dsa.hardware import Hardware
 from diastole.dsa.latency import HANDOVER_CYCLES
 from diastole.sim.timing import causes
+from diastole.sim.timing.bus import FreeBus, PacedBus
 from diastole.sim.timing.plan import Step
 
 _LOAD, _MATRIX, _VECTOR, _STORE = map(int, isa.Engine)
@@ -27,7 +29,8 @@ class State(NamedTuple):
     unfinished: tuple[tuple[tuple[int, int], ...], ...]
     accepted: tuple[int, ...]
     ready: tuple[int, ...]
-    due: tuple[int, ...]
+    bus: tuple[int, int]
+    parity: int
     stream_end: int
     stream_banks: int
     tracks: causes.Tracks
@@ -36,8 +39,9 @@ class State(NamedTuple):
 class Machine:
     """The dispatcher, the queues and the four engines."""
 
-    def __init__(self, hardware: Hardware) -> None:
-        self.hardware = hardware
+    def __init__(self, hardware: Hardware, fetch: Step) -> None:
+        self.hardware, self.fetch = hardware, fetch
+        self.bus = PacedBus() if hardware.paced_bursts else FreeBus(hardware)
         self.paging = paging(hardware)
         self.slot_words = [slot_words(engine, hardware) for engine in isa.Engine]
         self.single_port_banks = latency.single_port_banks(hardware)
@@ -58,8 +62,11 @@ class Machine:
         self.accepted = [0] * len(isa.Engine)
         self.ready = [0] * len(isa.Engine)
         """When each engine can accept again."""
-        self.due = [0, 0]
-        """When the memory opens for a read and for a write, in cycles times `bandwidth_steps`."""
+        self.takes_turns = hardware.single_port_queues
+        """Queues are written in even cycles and read in odd ones."""
+        self.skew = 0
+        """A cycle is even if it has the parity of this. A restored state may lie at any cycle."""
+        self.pages_fetched = 0
         self.stream_end = self.stream_banks = 0
         """The cycle after the last row that enters the array, and where those rows are."""
 
@@ -79,13 +86,15 @@ class Machine:
         first, rest = step.banks.get(phases) or step.resolve(phases, self.hardware)
         accept = self._accept(engine, claim, step.words, first | rest, step.fence)
         if engine == _LOAD:
-            end = self._load(accept, step.work, causes.LOADS)
+            end = self._load(accept, step, causes.LOADS)
         elif step.pace:
             end = self._matrix(accept, step, step.pace, first, rest)
         elif engine == _VECTOR:
             end = self._vector(accept, step, bool(first & rest & self.single_port_banks))
+        elif isinstance(step.instruction, isa.Store):
+            end = self._store(accept, step)
         else:
-            end = self._store(accept, step.work)
+            accept, end = self._set_register(accept)
         self.unfinished[engine].append((end, first | rest))
         return accept, end
 
@@ -96,10 +105,11 @@ class Machine:
             self.low_page = self.high_page = step.first_page
             self.now += 2
         while self.high_page <= step.last_page + pages.pages_ahead:
-            accept = self._accept(_LOAD, self.now + 2, self.slot_words[_LOAD], 0, False)
-            beats = pages.page_words * WORD_BYTES // self.hardware.bus_bytes
-            end = self._load(accept, beats, causes.FETCH)
-            self.unfinished[_LOAD].append((end, 0))
+            fetch = self.fetch
+            accept = self._accept(_LOAD, self.now + 2, fetch.words, fetch.bus, False)
+            end = self._load(accept, fetch, causes.FETCH)
+            self.unfinished[_LOAD].append((end, fetch.bus))
+            self.pages_fetched += 1
             self.arrivals.append(end)
             self.high_page += 1
             self.low_page = max(self.low_page, self.high_page - pages.pages)
@@ -113,10 +123,17 @@ class Machine:
         queue = self.unfinished[engine]
         if len(queue) == queue.maxlen and queue[0][0] >= claim:
             claim = queue[0][0] + 1
-        self.now = claim + 1 + words
-        # A queue is read out a word a cycle, once its first word is in and the last one has left.
-        staging = max(claim + 1 + latency.PATCH_CYCLES, self.accepted[engine]) + 1
-        released = max(staging + self.slot_words[engine] + 1, self.ready[engine]) - HANDOVER_CYCLES
+        # A queue is read out once its first word is in and the last instruction has left.
+        if self.takes_turns:
+            first_word = claim + 1 + (claim + 1 - self.skew) % 2
+            self.now = first_word + 2 * words - 1
+            staging = max(first_word + latency.PATCH_CYCLES, self.accepted[engine]) + 1
+            staged = staging + (staging + 1 - self.skew) % 2 + 2 * self.slot_words[engine]
+        else:
+            self.now = claim + 1 + words
+            staging = max(claim + 1 + latency.PATCH_CYCLES, self.accepted[engine]) + 1
+            staged = staging + self.slot_words[engine] + 1
+        released = max(staged, self.ready[engine]) - HANDOVER_CYCLES
         for other in _OTHERS[engine]:
             fenced = fence and other == _LOAD + _STORE - engine
             for end, owned in reversed(self.unfinished[other]):
@@ -128,29 +145,23 @@ class Machine:
         self.accepted[engine] = accept = released + HANDOVER_CYCLES
         return accept
 
-    def _last_beat(self, direction: int, waiting: int, beats: int) -> int:
-        """When the memory moves the last of `beats` that are waiting from that cycle on."""
-        rate = self.hardware.bandwidth_steps
-        cost = self.hardware.bus_bytes * BANDWIDTH_STEPS
-        due = self.due[direction]
-        if due <= (waiting - 1) * rate:
-            due = waiting * rate
-        self.due[direction] = due = due + beats * cost
-        return -((cost - due) // rate)
-
-    def _load(self, accept: int, beats: int, cause: int) -> int:
-        self.ready[_LOAD] = accept + beats
-        waiting = accept + 1 + latency.LOAD_ADDRESS_CYCLES + self.hardware.memory_latency
-        end = self._last_beat(0, waiting, beats) + latency.LOAD_WRITE_CYCLES
+    def _load(self, accept: int, step: Step, cause: int) -> int:
+        self.ready[_LOAD], end = self.bus.load(accept, step.work, step.drain_cycles)
         self.ledger.loading.append((accept, end + HANDOVER_CYCLES, self.accounts + cause))
         return end
 
-    def _store(self, accept: int, beats: int) -> int:
-        sent = self._last_beat(1, accept + 1 + latency.STORE_DATA_CYCLES, beats)
-        self.ready[_STORE] = sent + 1
-        end = sent + self.hardware.memory_latency + latency.STORE_RESPONSE_CYCLES
+    def _store(self, accept: int, step: Step) -> int:
+        self.ready[_STORE], end = self.bus.store(accept, step.work, step.drain_cycles)
         self.ledger.storing.append((accept, end + HANDOVER_CYCLES, self.accounts + causes.STORES))
         return end
+
+    def _set_register(self, accept: int) -> tuple[int, int]:
+        """It waits for every earlier store, and the dispatcher waits for it."""
+        if stores := self.unfinished[_STORE]:
+            accept = max(accept, stores[-1][0] + 1)
+        end = accept + SET_REGISTER_CYCLES
+        self.accepted[_STORE], self.now = accept, end + 2
+        return accept, end
 
     def _matrix(
         self, accept: int, step: Step, pace: latency.MatrixPace, w_banks: int, other_banks: int
@@ -194,7 +205,6 @@ class Machine:
     def save(self) -> State:
         self.settle()
         now = self.now
-        paced = now * self.hardware.bandwidth_steps
         return State(
             self.phases,
             self.low_page,
@@ -206,7 +216,8 @@ class Machine:
             ),
             tuple([cycle - now if cycle > now else 0 for cycle in self.accepted]),
             tuple([cycle - now if cycle > now else 0 for cycle in self.ready]),
-            tuple([due - paced if due > paced else 0 for due in self.due]),
+            self.bus.save(now),
+            (now - self.skew) % 2 if self.takes_turns else 0,
             max(self.stream_end - now, 0),
             self.stream_banks if self.stream_end > now else 0,
             self.ledger.save(),
@@ -222,6 +233,7 @@ class Machine:
             queue.extend([(end + now, banks) for end, banks in saved])
         self.accepted = [cycle + now for cycle in state.accepted]
         self.ready = [cycle + now for cycle in state.ready]
-        self.due = [due + now * self.hardware.bandwidth_steps for due in state.due]
+        self.bus.restore(state.bus, now)
+        self.skew = now - state.parity
         self.stream_end, self.stream_banks = state.stream_end + now, state.stream_banks
         self.ledger.restore(state.tracks, now)

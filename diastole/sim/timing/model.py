@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from diastole.dsa.formats import WORD_BYTES
 from diastole.dsa.isa import Engine
 from diastole.dsa.program import Program
 from diastole.sim.timing.causes import CAUSES
 from diastole.sim.timing.machine import Machine, State
-from diastole.sim.timing.plan import Loop, Step, plan
+from diastole.sim.timing.plan import Loop, Step, Transfers, plan
 
 MAX_SPANS = 20_000
 
@@ -41,27 +42,35 @@ class Timing:
     layers: tuple[LayerTiming, ...]
     spans: tuple[Span, ...] = ()
     """Only when traced. Once a layer has had its share, the rest of its repeats is left out."""
+    fetch_bytes: int = 0
+    """The instructions that were read from external memory, with those read again or ahead."""
+    setup_cycles: int = 0
+    """The cycles of the program's set-up, which are no part of `cycles`."""
 
 
 def time_program(program: Program, *, trace: bool = False, max_spans: int = MAX_SPANS) -> Timing:
-    """Time `program` on its hardware with the memory that `dsa.latency` states.
+    """Time `program` on its hardware with the memory that `dsa.bus` states.
 
     A trace follows repeats for about `max_spans` instructions, shared evenly among the layers.
     """
     layer_count = len(program.layer_starts)
-    timer = _Timer(Machine(program.hardware))
-    for item in plan(program):
+    transfers = Transfers(program.hardware)
+    machine = Machine(program.hardware, transfers.fetch())
+    timer = _Timer(machine)
+    for item in plan(program, transfers):
         layer = max(bisect.bisect_right(program.layer_starts, item.index) - 1, 0)
         if layer != timer.layer:
             timer.begin_layer(layer, max_spans // layer_count if trace else None)
         timer.run((item,))
-    timer.machine.settle()
-    charged = timer.machine.ledger.charged
+    machine.settle()
+    charged = machine.ledger.charged
     layers = []
     for layer in range(layer_count):
         causes = {name: charged[layer * len(CAUSES) + cause] for cause, name in enumerate(CAUSES)}
         layers.append(LayerTiming(sum(causes.values()), causes))
-    return Timing(timer.machine.now, tuple(layers), tuple(timer.spans))
+    fetch_bytes = machine.pages_fetched * machine.paging.page_words * WORD_BYTES
+    setup_cycles = time_program(program.setup_program).cycles if program.setup_program else 0
+    return Timing(machine.now, tuple(layers), tuple(timer.spans), fetch_bytes, setup_cycles)
 
 
 class _Iteration(NamedTuple):
@@ -70,6 +79,7 @@ class _Iteration(NamedTuple):
     after: State
     cycles: int
     charged: dict[int, int]
+    pages_fetched: int
 
 
 class _Timer:
@@ -119,7 +129,7 @@ class _Timer:
         """Run `count` iterations: one by one until a state recurs, and then by multiplication."""
         machine, known = self.machine, self.known[loop]
         state = current = machine.save()
-        now, charged = machine.now, machine.ledger.charged
+        now, charged, pages_fetched = machine.now, machine.ledger.charged, machine.pages_fetched
         path: list[_Iteration] = []
         visited: dict[State, int] = {}
         while len(path) < count and visited.setdefault(state, len(path)) == len(path):
@@ -127,12 +137,13 @@ class _Timer:
             if iteration is None:
                 if state is not current:
                     machine.restore(state, now)
-                machine.ledger.charged = defaultdict(int)
+                machine.ledger.charged, machine.pages_fetched = defaultdict(int), 0
                 before = machine.now
                 self.run(loop.body)
                 current = machine.save()
-                iteration = _Iteration(current, machine.now - before, machine.ledger.charged)
-                known[state] = iteration
+                iteration = known[state] = _Iteration(
+                    current, machine.now - before, machine.ledger.charged, machine.pages_fetched
+                )
             path.append(iteration)
             state = iteration.after
         times = [1] * len(path)
@@ -143,7 +154,8 @@ class _Timer:
             state = path[first + extra - 1 if extra else -1].after
         for iteration, repeats in zip(path, times, strict=True):
             now += repeats * iteration.cycles
+            pages_fetched += repeats * iteration.pages_fetched
             for account, cycles in iteration.charged.items():
                 charged[account] += repeats * cycles
-        machine.ledger.charged = charged
+        machine.ledger.charged, machine.pages_fetched = charged, pages_fetched
         machine.restore(state, now)

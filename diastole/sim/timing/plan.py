@@ -1,12 +1,14 @@
 """What the timing model needs of a program, worked out once per static instruction."""
 
+import math
 from dataclasses import dataclass, field
 
-from diastole.dsa import isa, latency
+from diastole.dsa import bus, isa, latency
 from diastole.dsa.errors import UserError
 from diastole.dsa.formats import instruction_format, paging
-from diastole.dsa.hardware import Hardware
+from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
 from diastole.dsa.program import Program
+from diastole.dsa.system import BUFFERS
 
 
 @dataclass(slots=True)
@@ -26,9 +28,12 @@ class Step:
     """The phases that its banks depend on."""
     fence: bool = False
     work: int = 0
-    """Beats, or steps of the vector engine."""
+    """Beats, the cycles of a paced schedule, or steps of the vector engine."""
     pace: latency.MatrixPace | None = None
     drain_cycles: int = 0
+    """For a transfer, the latency of its memory."""
+    bus: int = 0
+    """The bus as one more bank, if the instruction must own it."""
     banks: dict[int, tuple[int, int]] = field(default_factory=dict)
     """The results of `resolve`, by the phases that matter."""
 
@@ -38,7 +43,7 @@ class Step:
             latency.bank_mask(place, wide, phases, hardware)
             for place, wide in latency.operand_places(self.instruction)
         )
-        rest = 0
+        rest = self.bus
         for mask in others:
             rest |= mask
         self.banks[phases] = first, rest
@@ -54,11 +59,37 @@ class Loop:
     body: list["Step | Loop"]
 
 
-def plan(program: Program) -> list[Step | Loop]:
+class Transfers:
+    """What the memory system adds to a step."""
+
+    def __init__(self, hardware: Hardware) -> None:
+        self._hardware = hardware
+        system, ordered = bus.stated_system(hardware), bus.ordered_buffers(hardware)
+        bus_bank = 1 << hardware.banks + ACCUMULATOR_BANKS
+        self._buses = {buffer: bus_bank if buffer in ordered else 0 for buffer in BUFFERS}
+        self._paces = {buffer: bus.pace(system.holder(buffer), hardware) for buffer in BUFFERS}
+
+    def measure(self, step: Step, buffer: str, beats: int, runs: int, pauses: int) -> None:
+        pace = self._paces[buffer]
+        step.drain_cycles, step.bus = pace.latency_cycles, self._buses[buffer]
+        paced = self._hardware.paced_bursts
+        step.work = bus.schedule_cycles(pace, beats, runs, pauses) if paced else beats * runs
+
+    def fetch(self) -> Step:
+        """The load of one page of instructions. It stands nowhere in the program."""
+        load = bus.page_load(self._hardware)
+        words = instruction_format(isa.Load, self._hardware).words
+        step = Step(-1, load, isa.Engine.LOAD, words, 0, 0)
+        self.measure(step, "program", load.beats, 1, bus.FETCH_PAUSES)
+        return step
+
+
+def plan(program: Program, transfers: Transfers) -> list[Step | Loop]:
     """The program as a tree, up to its `Halt`."""
     hardware = program.hardware
     pages = paging(hardware)
     sizes = {kind: instruction_format(kind, hardware).words for kind in isa.OPCODES}
+    pauses = bus.pauses(program.instructions, hardware)
     nest = [Loop(0, 1, [])]
     word = 0
     for index, instruction in enumerate(program.instructions):
@@ -70,6 +101,9 @@ def plan(program: Program) -> list[Step | Loop]:
         nest[-1].body.append(step)
         if engine is not None:
             _measure(step, hardware)
+            if isinstance(instruction, isa.Transfer):
+                buffer, runs = BUFFERS[1 + instruction.region], math.prod(instruction.counts)
+                transfers.measure(step, buffer, instruction.beats, runs, pauses.get(index, 0))
         elif isinstance(instruction, isa.Repeat):
             loop = Loop(index, max(instruction.count, 1), [])
             nest[-1].body.append(loop)
@@ -93,7 +127,7 @@ def _measure(step: Step, hardware: Hardware) -> None:
         step.phases |= 1 << place.phase
     match instruction:
         case isa.Transfer():
-            step.work, step.fence = latency.transfer_beats(instruction), instruction.fence
+            step.fence = instruction.fence
         case isa.Matrix():
             step.pace = latency.matrix_pace(instruction, hardware)
             step.drain_cycles = latency.matrix_drain_cycles(hardware)

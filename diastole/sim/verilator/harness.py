@@ -22,9 +22,9 @@ from diastole.dsa.disassembly import format_instruction
 from diastole.dsa.encoding import encode, instruction_offsets
 from diastole.dsa.errors import MismatchError, UserError
 from diastole.dsa.files import is_written_in_place
+from diastole.dsa.legality import locate
 from diastole.dsa.program import REGION_ALIGNMENT, Program
 from diastole.dsa.registers import Control, Status
-from diastole.sim.iss.legality import locate
 from diastole.sim.regions import BUFFERS, Tensors, pack_inputs, unpack_outputs
 from diastole.sim.timing import time_program
 from diastole.sim.verilator import build, toolchain
