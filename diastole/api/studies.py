@@ -11,9 +11,10 @@ from diastole.api.machines import load_hardware
 from diastole.dsa.errors import UserError, suggestion
 from diastole.dsa.files import write_atomic
 from diastole.loop import search
+from diastole.loop.outputs import StudyFolder
 from diastole.loop.report.study import study_page
 from diastole.loop.result import Progress, Result
-from diastole.loop.study import Limits, Study, StudyWorkload
+from diastole.loop.study import IMPORTING, Limits, Study, StudyWorkload
 from diastole.loop.study_file import TEMPLATE, load_study
 from diastole.loop.summary import load_result
 
@@ -23,12 +24,10 @@ if TYPE_CHECKING:
 Question: TypeAlias = "Study | Source | Sequence[Source | StudyWorkload]"
 """A `Study`, a study's TOML file, or one or more workloads."""
 
-REPORT_FILE = "report.html"
-
 
 def explore(
     study: Question,
-    out: File,
+    out: File | None = None,
     *,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -37,19 +36,17 @@ def explore(
 ) -> Result:
     """Search for the Pareto front, resuming what the folder `out` holds, and write its report.
 
-    `settings` replace fields of `Study` and `Limits`. If the result recommends nothing,
+    Without `out`, nothing is written. `settings` replace fields of `Study` and `Limits`, and the
+    keywords of `load_workload` hold for every workload. If the result recommends nothing,
     `Result.check` raises the reason.
     """
     asked = as_study(study, **settings)
-    destinations.check_folder(out)
-    result = search.explore(asked, out, jobs=jobs, scheduler=scheduler, progress=progress)
-    _write_report(result, out)
-    return result
+    return _run(search.explore, asked, out, jobs=jobs, scheduler=scheduler, progress=progress)
 
 
 def sweep(
     study: Question,
-    out: File,
+    out: File | None = None,
     *,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -58,10 +55,7 @@ def sweep(
 ) -> Result:
     """As `explore`, but evaluate every legal combination of the values in `vary`."""
     asked = as_study(study, **settings)
-    destinations.check_folder(out)
-    result = search.sweep(asked, out, jobs=jobs, scheduler=scheduler, progress=progress)
-    _write_report(result, out)
-    return result
+    return _run(search.sweep, asked, out, jobs=jobs, scheduler=scheduler, progress=progress)
 
 
 def report(folder: File) -> Path:
@@ -82,12 +76,15 @@ def as_study(question: Question, **settings: Any) -> Study:
     study = question if isinstance(question, Study) else _read(question)
     own, of_limits = ([each.name for each in dataclasses.fields(kind)] for kind in (Study, Limits))
     for name in settings:
-        if name not in (known := own + of_limits):
+        if name not in (known := [*own, *of_limits, *IMPORTING]):
             raise UserError(f"A study has no setting {name!r}. {suggestion(name, known)}")
+    importing = {name: settings.pop(name) for name in IMPORTING if name in settings}
     limits = {name: settings.pop(name) for name in of_limits if name in settings}
     settings["limits"] = dataclasses.replace(settings.get("limits", study.limits), **limits)
     settings["hardware"] = load_hardware(settings.get("hardware", study.hardware))
-    return dataclasses.replace(study, **settings)
+    study = dataclasses.replace(study, **settings)
+    entries = [dataclasses.replace(entry, **importing) for entry in study.entries]
+    return dataclasses.replace(study, workloads=entries) if importing else study
 
 
 def _read(question: Question) -> Study:
@@ -107,7 +104,14 @@ def _is_study_file(source: object) -> bool:
     return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".toml"
 
 
+def _run(command: Callable[..., Result], study: Study, out: File | None, **how: Any) -> Result:
+    if out is None:
+        return command(study, **how)
+    destinations.check_folder(out)
+    result = command(study, out, **how)
+    _write_report(result, out)
+    return result
+
+
 def _write_report(result: Result, folder: File) -> Path:
-    path = Path(folder, REPORT_FILE)
-    write_atomic(path, study_page(result, Path(folder)))
-    return path
+    return StudyFolder(folder).write_page(study_page(result, Path(folder)))

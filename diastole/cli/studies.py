@@ -10,12 +10,13 @@ from typing import Any
 from rich.console import RenderableType
 
 import diastole
-from diastole.api.studies import REPORT_FILE, as_study
+from diastole.api.studies import as_study
 from diastole.cli import shared, values
 from diastole.cli.front import front_parts
 from diastole.cli.terminal import Output, Status, facts, number, printable
 from diastole.dsa.errors import UserError
 from diastole.loop.advice import advise_study
+from diastole.loop.outputs import REPORT
 from diastole.loop.report.study import caveats, commands, sentences
 from diastole.loop.result import Progress, Result
 from diastole.loop.space import parse_vary
@@ -23,13 +24,14 @@ from diastole.loop.space import parse_vary
 STAGES = {
     "load": "Reading workloads",
     "search": "Evaluating designs",
+    "step": "Stepping on from the winner",
     "refine": "Recompiling the front",
     "advise": "Compiling neighbouring designs",
     "verify": "Running on RTL",
 }
 _SAME_NAME = (
     *("budget", "strategy", "warm_start", "seed", "verify", "engine"),
-    *("device", "clock_mhz", "effort", "front_effort"),
+    *("device", "clock_mhz", "effort", "front_effort", "max_steps", "max_macs", "max_error"),
 )
 """The options that replace the field of `Study` with their own name."""
 
@@ -130,9 +132,10 @@ def _run(
 def _parts(result: Result, folder: Path) -> Iterator[RenderableType]:
     setup, best = result.setup, result.recommendation
     count = len(result.points)
+    stepped = f", and {len(result.steps):,} more in steps from the winner" if result.steps else ""
     yield printable(
-        f"Evaluated {count:,} design{'s' * (count != 1)} in {setup.technology}; "
-        f"{len(result.front):,} on the front."
+        f"Evaluated {count:,} {'design' if count == 1 else 'designs'} in {setup.technology}"
+        f"{stepped}; {len(result.front):,} on the front."
     )
     if any(setup.skipped.values()):
         reasons = ", ".join(
@@ -173,4 +176,4 @@ def _parts(result: Result, folder: Path) -> Iterator[RenderableType]:
         yield ""
         yield from (f"  {printable(command)}" for command in commands(result, folder))
         yield ""
-    yield f"Open {printable(folder / REPORT_FILE)} to see why."
+    yield f"Open {printable(folder / REPORT)} to see why."

@@ -1,14 +1,19 @@
-"""What limits a design, and what one step of each knob would do to it."""
+"""What limits a design, what one step of each knob would do to it, and what its features buy."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
-from diastole.dsa.knobs import KNOBS, OPTIONAL_KNOBS, Number
-from diastole.loop.result import Point, Result
+from diastole.dsa.knobs import INTERFACE_KNOBS, KNOBS, Switch
+from diastole.loop.design import Value
+from diastole.loop.records import Setup
+from diastole.loop.result import Point, Result, name_product
+from diastole.loop.space import axis_settings
+from diastole.loop.study import OBJECTIVES
 
 NOTICEABLE = 0.01
 """A change of less than this fraction is not worth a sentence."""
@@ -33,29 +38,47 @@ class Step:
     """A neighbouring design. Its changes are fractions: -0.25 is a quarter less."""
 
     knob: str
-    before: int | float | str
-    after: int | float | str
+    before: Value
+    after: Value
     along: dict[str, Any]
     """The knobs that had to move with it, and their new values."""
     cycles: float
     area_mm2: float
     energy_uj: float
+    latency_ms: float
+    power_mw: float
+    error: float
     cycles_change: float
     area_change: float
     energy_change: float
+    latency_change: float
+    power_change: float
+    error_change: float
     breaks: tuple[str, ...]
     """The limits that it exceeds."""
 
     @property
     def move(self) -> str:
-        along = ", ".join(f"{name}={value}" for name, value in self.along.items())
-        return f"{self.before} to {self.after}" + (f", with {along}" if along else "")
+        along = ", ".join(f"{name}={_spoken(value)}" for name, value in self.along.items())
+        move = f"{_spoken(self.before)} to {_spoken(self.after)}"
+        return f"{move}, with {along}" if along else move
+
+    def change(self, *objectives: str) -> float:
+        """The change in the product of `objectives`."""
+        return math.prod(1 + float(getattr(self, f"{name}_change")) for name in objectives) - 1
+
+    def describe(self, objectives: Sequence[str]) -> str:
+        move = f"{self.move}," if self.along else self.move
+        return f"{self.knob} from {move} changes {self.effects(objectives)}"
+
+    def effects(self, objectives: Sequence[str]) -> str:
+        return _listed([f"{name} by {self.change(name):+z.1%}" for name in objectives])
 
     def __str__(self) -> str:
-        return (
-            f"{self.knob} from {self.move}{',' * bool(self.along)} changes cycles by "
-            f"{self.cycles_change:+z.1%} and area by {self.area_change:+z.1%}"
-        )
+        return self.describe(("cycles", "area"))
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "move": self.move}
 
 
 @dataclass(frozen=True)
@@ -64,10 +87,18 @@ class Advice:
 
     findings: tuple[str, ...]
     steps: tuple[Step, ...] = ()
+    features: tuple[Step, ...] = ()
+    """For each feature of the design, the step that takes it away."""
+    objectives: tuple[str, ...] = ("cycles", "area")
+    """What the advice speaks of."""
 
     def to_json(self) -> dict[str, Any]:
-        steps = [{**asdict(step), "move": step.move} for step in self.steps]
-        return {"findings": list(self.findings), "steps": steps}
+        return {
+            "findings": list(self.findings),
+            "steps": [step.to_json() for step in self.steps],
+            "features": [step.to_json() for step in self.features],
+            "objectives": list(self.objectives),
+        }
 
 
 @dataclass(frozen=True)
@@ -80,55 +111,76 @@ class Scored:
     area_mm2: float
     energy_uj: float
     breaks: tuple[str, ...] = ()
+    latency_ms: float = 0.0
+    power_mw: float = 0.0
+    error: float = 0.0
 
 
 def advise(layers: Layers, cells: int, design: Scored, others: Sequence[Scored] = ()) -> Advice:
-    """Advice from the layers on an array of `cells`, and from `others` set against `design`."""
+    """Advice on cycles, from the layers on an array of `cells` and from neighbouring designs."""
     steps = tuple(_step(design, other) for other in others)
-    findings = [*_limits(layers, cells), *_trades(steps)]
+    features = tuple(step for step in steps if step.before is True and not step.along)
+    findings = [*_cycle_findings(layers, cells), *_trades(steps, ("cycles", "area"), ("cycles",))]
+    findings += _worth(features, ("cycles", "area", "energy"))
     cycles = sum(weight * layer["cycles"] for weight, layer in layers)
     if steps and layers and abs(cycles - design.cycles) >= 1:
         findings.append(
             f"Changes are measured from {design.cycles:,.0f} cycles, which this design takes when "
             "it is compiled as its neighbours were."
         )
-    return Advice(tuple(findings), steps)
+    return Advice(tuple(findings), steps, features)
 
 
 def advise_study(result: Result) -> Advice | None:
-    """Advice on a study's recommendation, from the neighbours that the study compiled."""
-    best = result.recommendation
+    """Advice on a study's recommendation in the study's objectives, from compiled neighbours."""
+    best, setup = result.recommendation, result.setup
     if best is None:
         return None
-    several = len(best.workloads) > 1
-    layers = [
-        (info.weight, {**layer, "name": layer["name"] + f" of {info.name}" * several})
-        for info, score in zip(result.setup.workloads, best.workloads, strict=True)
-        for layer in score.layers
-    ]
-    # Neighbours are compiled at the search's effort, so compare them with the same.
-    searched = next(point for point in result.points if point.index == best.index)
-    design, *others = (_scored(p, result.setup.vary) for p in (searched, *result.neighbours))
-    return advise(layers, best.hardware.rows * best.hardware.cols, design, others)
+    effort = next((point.effort for point in result.neighbours), best.effort)
+    compared = next(point for point in result.at_effort(effort) if point.index == best.index)
+    steps, features = (
+        tuple(_step(_scored(compared, setup), _scored(point, setup)) for point in points)
+        for points in (result.neighbours, result.ablations)
+    )
+    objectives = setup.objectives
+    findings = []
+    if {"cycles", "latency"}.intersection(objectives):
+        cells = best.hardware.rows * best.hardware.cols
+        findings += _cycle_findings(_weighted_layers(best, setup), cells)
+    if "area" in objectives:
+        findings += _shares("the area goes", _spelt_out(best.area_blocks))
+    if {"energy", "power"}.intersection(objectives):
+        findings += _shares("a run's energy goes", _spelt_out(best.energy_blocks))
+    findings += _trades(steps, objectives, setup.criterion)
+    findings += _worth(features, objectives)
+    if effort != best.effort:
+        findings.append(f"The design and its neighbours are compared at effort {effort}.")
+    return Advice(tuple(findings), steps, features, objectives)
 
 
-def neighbours(hardware: Hardware) -> Iterator[tuple[str, Hardware]]:
-    """Each knob with the legal machines in which it is halved or doubled."""
-    knobs = hardware.essential_knobs()
+def neighbours(
+    hardware: Hardware, left_out: Collection[str] = ()
+) -> Iterator[tuple[str, Hardware]]:
+    """Each knob with the legal machines in which it is halved, doubled or switched."""
     for name, knob in KNOBS.items():
-        if name in OPTIONAL_KNOBS or not isinstance(knob, Number):
+        if name in INTERFACE_KNOBS or name in left_out:
             continue
-        for wanted in (knobs[name] / 2, knobs[name] * 2):
-            value = min(max(int(wanted) if knob.whole else wanted, knob.low), knob.high)
-            if value != knobs[name] and (machine := _moved(knobs, name, value)):
+        now = getattr(hardware, name)
+        if isinstance(knob, Switch):
+            values: list[float] = [not now]
+        else:
+            half = now // 2 if knob.whole else now / 2
+            values = [max(half, knob.low), min(now * 2, knob.high)]
+        for value in values:
+            if value != now and (machine := _moved(hardware.essential_knobs(), name, value)):
                 yield name, machine
 
 
 def _moved(knobs: Mapping[str, float], name: str, value: float) -> Hardware | None:
-    """The step alone if it is legal, or else with the lanes, the banks or the columns following."""
+    """The step alone if it is legal, or else with other knobs following."""
     stepped = {**knobs, name: value}
     attempts = [stepped]
-    for released in ("vector_lanes", "banks"):
+    for released in ("vector_lanes", "banks", "window_bytes"):
         if released != name:
             attempts.append({knob: stepped[knob] for knob in stepped if knob != released})
     if name == "vector_lanes":
@@ -141,49 +193,87 @@ def _moved(knobs: Mapping[str, float], name: str, value: float) -> Hardware | No
     return None
 
 
-def _scored(point: Point, varied: Iterable[str]) -> Scored:
-    settings: dict[str, Any] = {**point.hardware.knobs(), "dataflow": point.dataflow}
-    if "array" in varied:
-        settings["array"] = f"{settings.pop('rows')}x{settings.pop('cols')}"
-    ordered = {name: settings[name] for name in (*varied, *settings)}
-    breaks = tuple(usage.limit for usage in point.usage if usage.ratio > 1)
-    return Scored(ordered, point.cycles, point.area_mm2, point.energy_uj, breaks)
+def _weighted_layers(point: Point, setup: Setup) -> Layers:
+    several = len(point.workloads) > 1
+    return [
+        (info.weight, {**layer, "name": f"{layer['name']} of {info.name}"} if several else layer)
+        for info, score in zip(setup.workloads, point.workloads, strict=True)
+        for layer in score.layers
+    ]
+
+
+def _scored(point: Point, setup: Setup) -> Scored:
+    settings = axis_settings(point.design, setup.vary)
+    return Scored(
+        settings={name: settings[name] for name in (*setup.vary, *settings)},
+        cycles=point.cycles,
+        area_mm2=point.area_mm2,
+        energy_uj=point.energy_uj,
+        breaks=tuple(usage.limit for usage in point.usage if usage.ratio > 1),
+        latency_ms=point.latency_ms,
+        power_mw=point.power_mw,
+        error=point.error or 0.0,
+    )
 
 
 def _step(design: Scored, other: Scored) -> Step:
-    def change(after: float, before: float) -> float:
-        return after / before - 1 if before else 0.0
-
     knob, *along = (name for name, new in other.settings.items() if design.settings[name] != new)
+    figures = {}
+    for objective, key in OBJECTIVES.items():
+        before, after = getattr(design, key), getattr(other, key)
+        figures |= {key: after, f"{objective}_change": after / before - 1 if before else 0.0}
     return Step(
         knob=knob,
         before=design.settings[knob],
         after=other.settings[knob],
-        along={name: other.settings[name] for name in along},
-        cycles=other.cycles,
-        area_mm2=other.area_mm2,
-        energy_uj=other.energy_uj,
-        cycles_change=change(other.cycles, design.cycles),
-        area_change=change(other.area_mm2, design.area_mm2),
-        energy_change=change(other.energy_uj, design.energy_uj),
+        # The window follows the ports, which is not worth saying each time.
+        along={name: other.settings[name] for name in along if name != "window_bytes"},
         breaks=other.breaks,
+        **figures,
     )
 
 
-def _limits(layers: Layers, cells: int) -> Iterator[str]:
+def _spoken(value: Value) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return str(value)
+
+
+def _listed(phrases: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(phrases[:-1]), phrases[-1])))
+
+
+def _spelt_out(blocks: Mapping[str, float]) -> dict[str, float]:
+    names = {"external": "external memory", "leakage": "leakage", "control": "control"}
+    return {
+        names.get(name, f"the {name.replace('_sram', ' SRAM')}"): value
+        for name, value in blocks.items()
+    }
+
+
+def _shares(what: str, amounts: Mapping[str, float]) -> Iterator[str]:
+    """A sentence on the three largest of `amounts`."""
+    total = sum(amounts.values())
+    largest = sorted(amounts, key=amounts.__getitem__, reverse=True)[:3]
+    if total:
+        first, *rest = (name for name in largest if amounts[name] >= NOTICEABLE * total)
+        others = "".join(f", {amounts[name] / total:.0%} to {name}" for name in rest)
+        yield f"{amounts[first] / total:.0%} of {what} to {first}{others}."
+
+
+def _cycle_findings(layers: Layers, cells: int) -> Iterator[str]:
     by_cause: Counter[str] = Counter()
     for weight, layer in layers:
         by_cause.update({cause: weight * cycles for cause, cycles in layer["causes"].items()})
     total = by_cause.total()
     if not total:
         return
-    first, *rest = (
-        f"{cycles / total:.0%}{' of the cycles go' * (not rank)} to {CAUSE_MEANINGS[cause]}"
-        for rank, (cause, cycles) in enumerate(by_cause.most_common(3))
-        if cycles >= NOTICEABLE * total
+    yield from _shares("the cycles go", {CAUSE_MEANINGS[c]: n for c, n in by_cause.items()})
+    macs = sum(
+        weight * (layer["macs"] - layer.get("skipped_macs", 0))
+        for weight, layer in layers
+        if layer["engine"] == "matrix"
     )
-    yield ", ".join([first, *rest]) + "."
-    macs = sum(weight * layer["macs"] for weight, layer in layers if layer["engine"] == "matrix")
     if by_cause["array"] >= NOTICEABLE * total:
         filled = macs / by_cause["array"] / cells
         if filled < WELL_FILLED:
@@ -196,21 +286,31 @@ def _limits(layers: Layers, cells: int) -> Iterator[str]:
         yield f"Layer {name} is furthest above its lower bound, by {excess / total:.0%} of the run."
 
 
-def _trades(steps: Sequence[Step]) -> Iterator[str]:
+def _trades(
+    steps: Sequence[Step], objectives: Sequence[str], criterion: Sequence[str]
+) -> Iterator[str]:
+    """The steps that lower the product of `criterion`, and those that save area at no cost."""
     if not steps:
         return
-    allowed = [step for step in steps if not step.breaks]
-    helpful = sorted((s for s in steps if s.cycles_change <= -NOTICEABLE), key=lambda s: s.cycles)
+    ranked = sorted(steps, key=lambda step: step.change(*criterion))
+    helpful = [step for step in ranked if step.change(*criterion) <= -NOTICEABLE]
     if not helpful:
-        yield f"No single step saves {NOTICEABLE:.0%} of the cycles."
+        yield f"No single step saves {NOTICEABLE:.0%} of the {name_product(criterion)}."
     elif not helpful[0].breaks:
-        yield f"The step that helps most: {helpful[0]}."
+        yield f"The step that helps most: {helpful[0].describe(objectives)}."
     else:
-        broken = " and ".join(helpful[0].breaks)
-        yield f"The step that helps most breaks the limit on {broken}: {helpful[0]}."
+        broken, step = " and ".join(helpful[0].breaks), helpful[0].describe(objectives)
+        yield f"The step that helps most breaks the limit on {broken}: {step}."
         if within := next((step for step in helpful if not step.breaks), None):
-            yield f"The best within the limits: {within}."
-    harmless = [step for step in allowed if step.cycles_change < NOTICEABLE]
-    smallest = min(harmless, key=lambda step: step.area_mm2, default=None)
-    if smallest and smallest.area_change <= -NOTICEABLE:
-        yield f"Area to spare: {smallest}."
+            yield f"The best within the limits: {within.describe(objectives)}."
+    if "area" in objectives and "area" not in criterion:
+        harmless = [s for s in steps if not s.breaks and s.change(*criterion) < NOTICEABLE]
+        smallest = min(harmless, key=lambda step: step.area_mm2, default=None)
+        if smallest and smallest.area_change <= -NOTICEABLE:
+            yield f"Area to spare: {smallest.describe(objectives)}."
+
+
+def _worth(features: Sequence[Step], objectives: Sequence[str]) -> Iterator[str]:
+    for step in features:
+        broken = f", and breaks the limit on {_listed(step.breaks)}" if step.breaks else ""
+        yield f"Leaving out {step.knob} changes {step.effects(objectives)}{broken}."

@@ -9,14 +9,13 @@ import numpy as np
 
 from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.layers import LayerReport
-from diastole.compiler.options import Options
 from diastole.compiler.pipeline import Compiled, compile_workload
 from diastole.dsa import cost
 from diastole.dsa.cost.events import Events, count_events
 from diastole.dsa.cost.technology import Technology
 from diastole.dsa.errors import MismatchError
+from diastole.loop.design import Design
 from diastole.loop.records import Crash, Measurement, Outcome, Request
-from diastole.loop.space import Design
 from diastole.loop.workers.base import Log
 
 
@@ -43,10 +42,7 @@ class Evaluator:
         design = Design.from_key(request.design_key)
         try:
             compiled = compile_workload(
-                self.workload,
-                design.hardware,
-                effort=request.effort,
-                options=Options(dataflow=design.dataflow),
+                self.workload, design.hardware, effort=request.effort, options=design.options
             )
             cycles, layers = compiled.cycles, self._layers(compiled)
         except Exception as error:
@@ -57,7 +53,14 @@ class Evaluator:
         rtl_cycles, mismatch = self._run_rtl(compiled, log) if request.rtl_version else (None, None)
         cycles = rtl_cycles or cycles
         energy = cost.energy(compiled.program, cycles, self.technology, self.clock_mhz)
-        return Measurement(cycles, energy.total_uj, energy.blocks, layers, rtl_cycles, mismatch)
+        return Measurement(
+            cycles=cycles,
+            energy_uj=energy.total_uj,
+            energy_blocks=energy.blocks,
+            layers=layers,
+            rtl_cycles=rtl_cycles,
+            mismatch=mismatch,
+        )
 
     def _layers(self, compiled: Compiled) -> tuple[dict[str, Any], ...]:
         prices = compiled.hardware, self.technology, self.clock_mhz

@@ -1,88 +1,75 @@
-"""The files that a study leaves for other tools: JSON, CSV and hardware."""
+"""The files that a study leaves for other tools, in a folder that may hold a user's files too."""
 
-import csv
-import io
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import os
+import re
+import tomllib
 from pathlib import Path
 
-from diastole.dsa.files import write_atomic
-from diastole.dsa.hardware import KNOBS
+from diastole.dsa.folders import OutputFolder
 from diastole.dsa.hardware_file import format_hardware
-from diastole.loop.result import Point, Result
+from diastole.loop import store, tables
+from diastole.loop.result import Result
 
 RECOMMENDED = "recommended.toml"
-_DESIGN = ("point", *KNOBS, "dataflow", "effort")
-_SCORES = (
-    *("cycles", "latency_ms", "clock_mhz", "area_mm2", "energy_uj", "power_mw"),
-    *("utilization", "rtl_cycles", "feasible"),
-)
-_LAYER = ("engine", "macs", "cycles", "bound_cycles", "bytes_loaded", "bytes_stored", "energy_uj")
+REPORT = "report.html"
+_RESULT = "result.json"
+_POINT_FILE = re.compile(r"hardware/point-\d{4,}\.toml")
+_FIRST_DESIGN = ",".join(tables.FIRST_COLUMNS)
+_FIRST_POINTS = rf"{_FIRST_DESIGN},cycles,latency_ms,[^\n]*,technology(,\"?\w+:[^\n]*)?\r?\n"
+_FIRST_BEGINNINGS = {
+    "points.csv": _FIRST_POINTS,
+    "front.csv": _FIRST_POINTS,
+    "layers.csv": rf"{_FIRST_DESIGN},workload,layer,[\w,]*,energy_uj(,\w+_cycles)*\r?\n",
+    _RESULT: r'{\n "version": 1,\n "command": "(explore|sweep)",\n "workloads": ',
+    REPORT: r"<!doctype html>\n(<[^\n]*\n){6}<title>Diastole: ",
+}
+"""How the files of version 0.1 begin. It kept no record of what it wrote."""
 
 
-def write_outputs(result: Result, folder: Path) -> None:
-    """Write the result's files, and remove hardware files that it no longer stands behind."""
-    machines = {point.hardware_file: point for point in result.front}
-    if result.recommendation:
-        machines[RECOMMENDED] = result.recommendation
-    for path in [folder / RECOMMENDED, *folder.glob("hardware/point-*.toml")]:
-        if path.relative_to(folder).as_posix() not in machines:
-            path.unlink(missing_ok=True)
-    for name, point in machines.items():
-        dataflow = "" if point.dataflow == "auto" else f" --dataflow {point.dataflow}"
-        heading = f"# Point {point.index}, scored with --effort {point.effort}{dataflow}.\n"
-        write_atomic(folder / name, heading + format_hardware(point.hardware))
-    write_atomic(folder / "result.json", json.dumps(result.to_json(), indent=1) + "\n")
-    for name, points in (("points.csv", result.points), ("front.csv", result.front)):
-        write_atomic(folder / name, format_csv(_point_rows(result, points)))
-    write_atomic(folder / "layers.csv", format_csv(_layer_rows(result.points)))
+class StudyFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = Path(path)
+        self._folder = OutputFolder(path, self._is_from_first_release)
 
+    def check(self) -> None:
+        """Refuse, before any work is done, if the study's files would replace a user's."""
+        self._folder.check([RECOMMENDED, REPORT, _RESULT, *tables.TABLES, *self._point_files()])
 
-def format_csv(rows: Iterable[Iterable[object]]) -> str:
-    """CSV in which no text is taken for a formula by a spreadsheet."""
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_inert, row) for row in rows)
-    return text.getvalue()
+    def write(self, result: Result) -> None:
+        """Write the result's files, and remove hardware files that it no longer stands behind."""
+        machines = {point.hardware_file: point for point in result.front}
+        if result.recommendation:
+            machines[RECOMMENDED] = result.recommendation
+        files = {}
+        for name, point in machines.items():
+            options = " ".join(["--effort", str(point.effort), *point.design.flags()])
+            heading = f"# Point {point.index}, scored with {options}.\n"
+            files[name] = heading + format_hardware(point.hardware)
+        files |= {name: tables.format_csv(result, name) for name in tables.TABLES}
+        files[_RESULT] = json.dumps(result.to_json(), indent=1) + "\n"
+        self._folder.remove({RECOMMENDED, *self._point_files()}.difference(machines))
+        self._folder.write(files)
 
+    def write_page(self, html: str) -> Path:
+        self._folder.write({REPORT: html})
+        return self._path / REPORT
 
-def _inert(cell: object) -> object:
-    if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
-        return "'" + cell
-    return cell
+    def _point_files(self) -> list[str]:
+        names = (f"hardware/{path.name}" for path in self._path.glob("hardware/*"))
+        return sorted(filter(_POINT_FILE.fullmatch, names))
 
-
-def _design(point: Point) -> list[object]:
-    return [point.index, *point.hardware.knobs().values(), point.dataflow, point.effort]
-
-
-def _point_rows(result: Result, points: Iterable[Point]) -> Iterator[list[object]]:
-    names = [workload.name for workload in result.setup.workloads]
-    own = ("cycles", "latency_ms", "energy_uj") if len(names) > 1 else ()
-    yield [*_DESIGN, *_SCORES, "technology", *(f"{key}:{name}" for name in names for key in own)]
-    for point in points:
-        yield [
-            *_design(point),
-            *(getattr(point, key) for key in _SCORES),
-            result.setup.technology,
-            *(getattr(workload, key) for workload in point.workloads for key in own),
-        ]
-
-
-def _layer_rows(points: Iterable[Point]) -> Iterator[list[object]]:
-    layers = [
-        (point, workload.name, layer)
-        for point in points
-        for workload in point.workloads
-        for layer in workload.layers
-    ]
-    causes = list(dict.fromkeys(cause for *_, layer in layers for cause in layer["causes"]))
-    yield [*_DESIGN, "workload", "layer", *_LAYER, *(f"{cause}_cycles" for cause in causes)]
-    for point, workload, layer in layers:
-        spent: Mapping[str, int] = layer["causes"]
-        yield [
-            *_design(point),
-            workload,
-            layer["name"],
-            *(layer[key] for key in _LAYER),
-            *(spent.get(cause, 0) for cause in causes),
-        ]
+    def _is_from_first_release(self, name: str, content: bytes) -> bool:
+        if not (self._path / store.FILE_NAME).is_file():
+            return False
+        text = content.decode(errors="replace")
+        if name in _FIRST_BEGINNINGS:
+            return bool(re.match(_FIRST_BEGINNINGS[name], text))
+        # Users edit hardware files, so one must still hold the machine that it was written for.
+        heading = re.match(r"# Point (\d+), scored with --effort ", text)
+        try:
+            front = json.loads((self._path / _RESULT).read_bytes())["front"]
+            written = [p["hardware"] for p in front if heading and p["index"] == int(heading[1])]
+            return tomllib.loads(text)["hardware"] in written
+        except (OSError, ValueError, KeyError, TypeError):
+            return False

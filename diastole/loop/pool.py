@@ -1,7 +1,7 @@
 """The designs of a space that are worth an evaluation, found without the compiler."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,14 +9,17 @@ import numpy as np
 from diastole.dsa import cost
 from diastole.dsa.cost.technology import Device, Technology
 from diastole.dsa.errors import UserError
-from diastole.loop.records import Trial
-from diastole.loop.space import Design, Place, Space
+from diastole.loop.design import Design
+from diastole.loop.records import Trial, WorkloadInfo, worst_error
+from diastole.loop.space import Place, Space
+from diastole.loop.study import Limits
 
 ENUMERATED = 16_384
 """A search lists a space of up to this many combinations, and samples a larger one."""
 SAMPLED = 2048
-ENOUGH = 256
-"""A sample with fewer admitted designs is grown around those that it has."""
+ENOUGH = 512
+"""A sample with fewer admitted designs is grown from those that it has."""
+_MOST_MUTATIONS = 8 * ENOUGH
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Refusal:
     """Why a combination costs no evaluation."""
 
     kind: str
-    """illegal, clock, device or area."""
+    """illegal, clock, device, area, array or error."""
     reason: str
     excess: float
     """How many times over its limit the design is: what to lower in looking for one that fits."""
@@ -32,66 +35,82 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Gate:
-    """Prices a design, and applies the limits that depend on the hardware alone."""
+    """Prices a design, and applies the limits that need no compiler."""
 
     technology: Technology
     clock_mhz: float | None = None
     device: Device | None = None
-    max_area_mm2: float | None = None
+    limits: Limits = Limits()  # noqa: RUF009  (it is frozen)
+    workloads: Sequence[WorkloadInfo] = ()
 
-    def __call__(self, design: Design) -> Trial | Refusal:
+    def price(self, design: Design) -> Trial | Refusal:
+        """The design's costs, within the limits or not. It has none at a clock that it misses."""
         hardware, technology = design.hardware, self.technology
-        area = cost.area(hardware, technology)
-        if self.max_area_mm2 and area.total_mm2 > self.max_area_mm2:
-            reason = f"its area is {area.total_mm2:.4g} mm², limit {self.max_area_mm2:g} mm²"
-            return Refusal("area", reason, area.total_mm2 / self.max_area_mm2)
-        if self.device and (short := cost.shortages(hardware, self.device, technology)):
-            reason = f"it does not fit {self.device.name}: {'; '.join(short)}"
-            return Refusal("device", reason, area.total_mm2)
         highest_mhz = technology.clock_mhz(hardware)
         clock_mhz = self.clock_mhz or highest_mhz
         if clock_mhz > highest_mhz:
             reason = f"it closes at {highest_mhz:g} MHz, not {clock_mhz:g} MHz"
             return Refusal("clock", reason, clock_mhz / highest_mhz)
+        area = cost.area(hardware, technology)
         idle_mw = cost.idle_power_mw(hardware, technology, clock_mhz)
         resources = cost.resources(hardware, technology)._asdict() if technology.fabric else {}
         return Trial(design, area.total_mm2, area.blocks, clock_mhz, idle_mw, resources)
+
+    def objection(self, trial: Trial) -> Refusal | None:
+        """The first limit that `trial` is over."""
+        hardware, limits = trial.design.hardware, self.limits
+        error = worst_error(self.workloads, trial.design) or 0
+        for kind, value, allowed, unit in (
+            ("area", trial.area_mm2, limits.max_area_mm2, " mm²"),
+            ("array", hardware.rows * hardware.cols, limits.max_macs, " MACs"),
+            ("error", error, limits.max_error, ""),
+        ):
+            if allowed and value > allowed:
+                reason = f"its {kind} is {value:.4g}{unit}, limit {allowed:g}{unit}"
+                return Refusal(kind, reason, value / allowed)
+        if self.device and (short := cost.shortages(hardware, self.device, self.technology)):
+            reason = f"it does not fit {self.device.name}: {'; '.join(short)}"
+            return Refusal("device", reason, trial.area_mm2)
+        return None
 
 
 class Pool:
     """The admitted designs of a space: all of them, or a seeded sample of a large one."""
 
     def __init__(
-        self,
-        space: Space,
-        gate: Callable[[Design], Trial | Refusal],
-        seed: int = 0,
-        *,
-        exhaustive: bool = False,
+        self, space: Space, gate: Gate, seed: int = 0, *, exhaustive: bool = False
     ) -> None:
         self.space = space
+        self.gate = gate
         self.complete = exhaustive or space.size <= ENUMERATED
-        self._gate = gate
-        self._judged: dict[Place, Trial | Refusal] = {}
+        self._trials: dict[Place, Trial] = {}
+        self._refusals: dict[Place, Refusal | None] = {}
         rng = np.random.default_rng(seed)
         examined = list(space.places()) if self.complete else space.sample(rng, SAMPLED)
-        verdicts = [self._judge(place) for place in examined]
         self.examined = len(examined)
-        self.skipped = dict(Counter(v.kind for v in verdicts if isinstance(v, Refusal)))
+        self.skipped = dict(Counter(each.kind for each in map(self._refusal, examined) if each))
         self.places = self.admitted(examined)
         if not self.complete and len(self.places) < ENOUGH:
-            self._grow(examined)
+            self._descend(examined)
+            self._grow(rng)
         if not self.places:
             raise UserError(self._explain_emptiness())
 
     def __getitem__(self, place: Place) -> Trial:
-        verdict = self._judge(place)
-        if isinstance(verdict, Refusal):
-            raise KeyError(place)
-        return verdict
+        """The costs of one of `priced`."""
+        self._refusal(place)
+        return self._trials[place]
 
     def admitted(self, places: Iterable[Place]) -> list[Place]:
-        return [place for place in dict.fromkeys(places) if isinstance(self._judge(place), Trial)]
+        return [place for place in dict.fromkeys(places) if not self._refusal(place)]
+
+    def priced(self, places: Iterable[Place]) -> list[Place]:
+        """Those that can be built, within the limits or not."""
+        return [
+            place
+            for place in dict.fromkeys(places)
+            if not self._refusal(place) or place in self._trials
+        ]
 
     def around(self, places: Iterable[Place]) -> list[Place]:
         """The admitted neighbours of `places`."""
@@ -112,39 +131,54 @@ class Pool:
         left = self.untaken(taken)
         return left[rng.integers(len(left))] if left else None
 
-    def _judge(self, place: Place) -> Trial | Refusal:
-        if place not in self._judged:
-            try:
-                design = self.space.design(place)
-            except UserError as error:
-                self._judged[place] = Refusal("illegal", str(error), np.inf)
-            else:
-                self._judged[place] = self._gate(design)
-        return self._judged[place]
+    def _refusal(self, place: Place) -> Refusal | None:
+        if place not in self._refusals:
+            self._refusals[place] = self._judge(place)
+        return self._refusals[place]
+
+    def _judge(self, place: Place) -> Refusal | None:
+        try:
+            design = self.space.design(place)
+        except UserError as error:
+            return Refusal("illegal", str(error), np.inf)
+        trial = self.gate.price(design)
+        if isinstance(trial, Refusal):
+            return trial
+        self._trials[place] = trial
+        return self.gate.objection(trial)
 
     def _excess(self, place: Place) -> float:
-        verdict = self._judge(place)
-        return verdict.excess if isinstance(verdict, Refusal) else 0.0
+        refusal = self._refusal(place)
+        return refusal.excess if refusal else 0.0
 
-    def _grow(self, examined: list[Place]) -> None:
-        """Tight limits admit a corner that sampling misses: walk down into it, then fill it."""
+    def _descend(self, examined: list[Place]) -> None:
+        """Tight limits admit a corner that sampling misses: walk down into it."""
         corner = tuple(0 for _ in self.space.shape)
         for place in [corner, *sorted(examined, key=self._excess)[:8]]:
-            while True:
-                lower = min(self.space.neighbours(place), key=self._excess)
+            while self._excess(place):
+                lower = min(self.space.neighbours(place), key=self._excess, default=place)
                 if self._excess(lower) >= self._excess(place):
                     break
                 place = lower
             self.places = self.admitted([*self.places, place])
-        known = 0
-        while known < len(self.places) < ENOUGH:
-            fresh, known = self.places[known:], len(self.places)
-            self.places = self.admitted([*self.places, *self.around(fresh)])
+
+    def _grow(self, rng: np.random.Generator) -> None:
+        """Fill the admitted region, by drawing a few settings of its designs afresh."""
+        found = set(self.places)
+        for _ in range(_MOST_MUTATIONS):
+            if not 0 < len(found) < ENOUGH:
+                return
+            parent = self.places[rng.integers(len(found))]
+            redrawn = rng.random(len(parent)) < 2 / len(parent)
+            child = tuple(np.where(redrawn, rng.integers(self.space.shape), parent).tolist())
+            if child not in found and self.admitted([child]):
+                found.add(child)
+                self.places.append(child)
 
     def _explain_emptiness(self) -> str:
-        place = min(self._judged, key=self._excess)
-        refusal = self._judged[place]
-        assert isinstance(refusal, Refusal)
+        place = min(self._refusals, key=self._excess)
+        refusal = self._refusals[place]
+        assert refusal
         if refusal.kind == "illegal":
             return f"No combination of the varied knobs is legal. For one: {refusal.reason}"
         return (

@@ -1,19 +1,26 @@
 """A study with its workloads and its technology loaded."""
 
+import itertools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.importers.load import load_workload
 from diastole.compiler.layers import inspect_workload
 from diastole.dsa.cost.technology import device, load_technology
+from diastole.dsa.errors import UserError
+from diastole.dsa.knobs import SWITCHES
 from diastole.loop import versions
+from diastole.loop.design import PRECISIONS, Design
 from diastole.loop.evaluate import Evaluator
 from diastole.loop.pool import Gate
-from diastole.loop.records import WorkloadInfo
+from diastole.loop.records import Variant, WorkloadInfo
 from diastole.loop.study import Study, StudyWorkload
 from diastole.loop.workers.base import Evaluators
 
@@ -24,6 +31,8 @@ class Problem:
     evaluators: Evaluators
     gate: Gate
     notes: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+    """What the default space does not vary: it has no price, or nothing here would use it."""
 
 
 def load_problem(study: Study) -> Problem:
@@ -33,34 +42,61 @@ def load_problem(study: Study) -> Problem:
     infos: list[WorkloadInfo] = []
     evaluators, notes = {}, []
     for entry, weight in zip(study.entries, study.weights, strict=True):
-        workload = _load(entry)
+        loaded = {design.precision: _load(entry, design) for design in _precisions(study)}
+        workload = next(iter(loaded.values()))
         name = _unique(entry.name or workload.name, [info.name for info in infos])
-        key = versions.digest(workload.fingerprint(), *basis)
-        evaluators[key] = Evaluator(workload, technology, study.clock_mhz)
-        notes += [f"{name}: {note}" for note in workload.notes]
+        variants = {}
+        for precision, each in loaded.items():
+            key = versions.digest(each.fingerprint(), *basis)
+            variants[precision] = Variant(key, each.error)
+            evaluators[key] = Evaluator(each, technology, study.clock_mhz)
+            notes += [f"{name}: {note}" for note in each.notes]
+        first = next(iter(variants.values()))
         infos.append(
             WorkloadInfo(
                 name=name,
-                key=key,
+                key=first.key,
                 macs=workload.macs,
                 weight=weight,
                 rate_hz=entry.rate_hz,
                 max_latency_ms=entry.max_latency_ms,
-                arguments=_arguments(entry),
+                arguments=_arguments(entry, study),
                 host_ops=tuple(workload.host.ops) if workload.host else (),
                 layer_features=_layer_features(workload),
+                host_macs=workload.host.macs if workload.host else 0,
+                error=first.error,
+                variants=variants,
             )
         )
-    gate = Gate(technology, study.clock_mhz, part, study.limits.max_area_mm2)
-    return Problem(tuple(infos), evaluators, gate, tuple(notes))
+    asks_for_error = study.limits.max_error or "error" in study.objectives
+    if asks_for_error and all(info.error is None for info in infos):
+        raise UserError(
+            "No workload has a measured error to limit or minimize. Give a float model, with "
+            "--calibrate."
+        )
+    gate = Gate(technology, study.clock_mhz, part, study.limits, infos)
+    left_out = (*SWITCHES, "resident_weights")
+    return Problem(tuple(infos), evaluators, gate, tuple(dict.fromkeys(notes)), left_out)
 
 
-def _load(entry: StudyWorkload) -> Workload:
+def _precisions(study: Study) -> Iterator[Design]:
+    """A design for each precision in the study's space."""
+    space = study.space()
+    axes = [space.vary.get(name, [None]) for name in PRECISIONS]
+    for values in itertools.product(*axes):
+        yield space.base.replace(**dict(zip(PRECISIONS, values, strict=True)))
+
+
+def _load(entry: StudyWorkload, design: Design) -> Workload:
+    precision = {name: value for name, value in design.choices().items() if name in PRECISIONS}
     if isinstance(entry.source, Workload):
+        if precision:
+            raise UserError(
+                f"{entry.source.name} is already quantized, so its precision cannot vary. "
+                "Give the study the float model instead."
+            )
         return entry.source
-    return load_workload(
-        entry.source, shapes=entry.shapes, calibrate=entry.calibrate, allow_host=entry.allow_host
-    )
+    return load_workload(entry.source, **{**entry.importing, **precision})
 
 
 def _unique(name: str, taken: Sequence[str]) -> str:
@@ -82,14 +118,29 @@ def _from_anywhere(name: str | os.PathLike[str]) -> str:
     return os.path.abspath(name) if Path(name).is_file() else str(name)
 
 
-def _arguments(entry: StudyWorkload) -> tuple[str, ...]:
-    """What loads the workload on a command line, from any folder."""
-    words = ["WORKLOAD.py" if isinstance(entry.source, Workload) else _from_anywhere(entry.source)]
-    for name, shape in entry.shapes.items():
-        words += ["--shape", f"{name}={'x'.join(map(str, shape))}"]
-    if entry.calibrate:
-        words += ["--calibrate", os.path.abspath(entry.calibrate)]
-    return (*words, *["--allow-host"] * entry.allow_host)
+def _arguments(entry: StudyWorkload, study: Study) -> tuple[str, ...]:
+    """What loads the workload on a command line, from any folder. Capitals stand for objects."""
+    words = [_from_anywhere(entry.source) if _is_path(entry.source) else "WORKLOAD.py"]
+    for name, value in entry.importing.items():
+        flag = "--shape" if name == "shapes" else f"--{name.replace('_', '-')}"
+        if name in study.vary:
+            continue
+        if name == "calibrate":
+            words += [flag, os.path.abspath(value) if _is_path(value) else "SAMPLES.npz"]
+        elif isinstance(value, Mapping):
+            for key, item in value.items():
+                words += [flag, f"{key}={_spelt(item, 'x' if name == 'shapes' else ',')}"]
+        else:
+            words += [flag] if value is True else [flag, str(value)]
+    return tuple(words)
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _spelt(value: Any, separator: str) -> str:
+    return separator.join(map(str, np.ravel(value).tolist()))
 
 
 def _layer_features(workload: Workload) -> dict[str, list[float]]:

@@ -1,11 +1,19 @@
 """What a study stores: plain data that survives a trip through JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from diastole.loop.space import Design
+from diastole.loop.design import Design
 from diastole.loop.study import Limits
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A workload at one precision."""
+
+    key: str
+    error: float | None
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,36 @@ class WorkloadInfo:
     """What names it on a command line."""
     host_ops: tuple[str, ...] = ()
     layer_features: Mapping[str, list[float]] = field(default_factory=dict)
+    host_macs: int = 0
+    error: float | None = None
+    """Of a calibrated model, relative to the float one."""
+    variants: Mapping[str, Variant] = field(default_factory=dict)
+    """By `Design.precision`. `key` and `error` are the first one's."""
+
+    @property
+    def timed_share(self) -> float:
+        """The share of its MACs that the accelerator runs, and that cycles therefore cover."""
+        if not self.macs:
+            return 0.0 if self.host_ops else 1.0
+        return self.macs / (self.macs + self.host_macs)
+
+    @property
+    def keys(self) -> set[str]:
+        return {self.key, *(variant.key for variant in self.variants.values())}
+
+    def variant(self, design: Design) -> Variant:
+        return self.variants.get(design.precision) or Variant(self.key, self.error)
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> "WorkloadInfo":
+        variants = {name: Variant(**each) for name, each in data.get("variants", {}).items()}
+        return WorkloadInfo(**{**_tuples(data), "variants": variants})
+
+
+def worst_error(workloads: Sequence[WorkloadInfo], design: Design) -> float | None:
+    """The largest measured error of `workloads` at a design's precision, if any is calibrated."""
+    errors = (workload.variant(design).error for workload in workloads)
+    return max((error for error in errors if error is not None), default=None)
 
 
 @dataclass(frozen=True)
@@ -54,10 +92,35 @@ class Setup:
     finished: bool = False
     arguments: tuple[str, ...] = ()
     """The options that give `simulate` the study's technology, device and clock."""
+    max_steps: int = 0
+    steps_cut_short: bool = False
+    """Whether `max_steps` ended the steps from the winner before they had settled."""
+
+    @property
+    def keys(self) -> set[str]:
+        """Those under which its workloads' scores are stored."""
+        return {key for workload in self.workloads for key in workload.keys}
+
+    @property
+    def criterion(self) -> tuple[str, ...]:
+        """The objectives whose product the recommendation minimizes.
+
+        A limit says how much of something the user will spend, so only the rest is traded off.
+        """
+        limits = self.limits
+        timed = limits.max_latency_ms or all(w.max_latency_ms or w.rate_hz for w in self.workloads)
+        limited = {
+            "area": limits.max_area_mm2 or self.device,
+            "power": limits.max_power_mw,
+            "error": limits.max_error,
+            "cycles": timed,
+            "latency": timed,
+        }
+        return tuple(name for name in self.objectives if not limited.get(name)) or self.objectives
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "Setup":
-        workloads = tuple(WorkloadInfo(**_tuples(entry)) for entry in data["workloads"])
+        workloads = tuple(map(WorkloadInfo.from_json, data["workloads"]))
         limits = Limits(**data["limits"])
         return Setup(**{**_tuples(data), "workloads": workloads, "limits": limits})
 
@@ -73,6 +136,20 @@ class Trial:
     idle_mw: float
     resources: Mapping[str, float] = field(default_factory=dict)
     """On an FPGA: LUTs, DSPs and so on."""
+
+
+@dataclass
+class Survey:
+    """What a run scored beyond its budget."""
+
+    steps: list[Trial] = field(default_factory=list)
+    """Designs tried in stepping on from the winner. They compete as the budget's do."""
+    recompiled: list[Trial] = field(default_factory=list)
+    """Designs compiled at the front's effort too. The front's own need not be listed."""
+    neighbours: list[Trial] = field(default_factory=list)
+    """The designs one step from the recommendation, within the limits or not."""
+    ablations: list[Trial] = field(default_factory=list)
+    """The recommendation without each of its features."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """What a study found, as objects and as JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from diastole.dsa.errors import MismatchError, UserError
 from diastole.dsa.hardware import Hardware
+from diastole.loop.design import CHOICES, Design
 from diastole.loop.records import Setup
 from diastole.loop.study import OBJECTIVES
 
@@ -17,7 +18,7 @@ class Progress:
     """Passed to a study's callback whenever work advances."""
 
     stage: str
-    """load, search, refine, advise or verify."""
+    """load, search, step, refine, advise or verify."""
     done: int
     total: int
     message: str = ""
@@ -39,7 +40,8 @@ class Usage:
         return self.value / self.allowed
 
     def __str__(self) -> str:
-        return f"{self.limit} is {self.value:.4g} {self.unit}, limit {self.allowed:g} {self.unit}"
+        unit = f" {self.unit}".rstrip()
+        return f"{self.limit} is {self.value:.4g}{unit}, limit {self.allowed:g}{unit}"
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,10 @@ class WorkloadScore:
     macs: int
     utilization: float
     rtl_cycles: int | None
+    host_macs: int
+    timed_share: float
+    """The share of its MACs that these figures cover. The host runs the rest."""
+    error: float | None
     layers: tuple[Mapping[str, Any], ...] = field(repr=False)
     """The fields of each of the compiler's `LayerReport`s, and its `energy_uj`."""
 
@@ -64,8 +70,7 @@ class Point:
 
     index: int
     """Its place in the order of evaluation."""
-    hardware: Hardware
-    dataflow: str
+    design: Design
     effort: int
     cycles: float
     latency_ms: float
@@ -80,6 +85,19 @@ class Point:
     rtl_cycles: float | None
     usage: tuple[Usage, ...]
     workloads: tuple[WorkloadScore, ...]
+    host_macs: float
+    timed_share: float
+    """The least of its workloads'."""
+    error: float | None
+    """The worst of its calibrated workloads', relative to their float models."""
+
+    @property
+    def hardware(self) -> Hardware:
+        return self.design.hardware
+
+    @property
+    def dataflow(self) -> str:
+        return self.design.dataflow
 
     @property
     def feasible(self) -> bool:
@@ -100,8 +118,7 @@ class Point:
 
     def to_json(self, *, layers: bool = True) -> dict[str, Any]:
         return {
-            **vars(self),
-            "hardware": self.hardware.knobs(),
+            **_flattened(vars(self)),
             "feasible": self.feasible,
             "usage": [asdict(usage) for usage in self.usage],
             "workloads": [
@@ -118,8 +135,7 @@ class Failure:
     """A design that the compiler failed on, or on which the RTL disagreed. It has no score."""
 
     index: int
-    hardware: Hardware
-    dataflow: str
+    design: Design
     effort: int
     workload: str
     error: str
@@ -127,8 +143,24 @@ class Failure:
     """A shell command that reproduces it."""
     traceback: str = ""
 
+    @property
+    def hardware(self) -> Hardware:
+        return self.design.hardware
+
+    @property
+    def dataflow(self) -> str:
+        return self.design.dataflow
+
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "hardware": self.hardware.knobs()}
+        return _flattened(vars(self))
+
+
+def _flattened(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """`fields`, with `hardware` and the choices in place of `design`."""
+    rest = dict(fields)
+    design = rest.pop("design")
+    choices = {name: getattr(design, name) for name in CHOICES}
+    return {"index": rest.pop("index"), "hardware": design.hardware.knobs(), **choices, **rest}
 
 
 @dataclass(frozen=True)
@@ -137,7 +169,7 @@ class Result:
 
     setup: Setup
     points: tuple[Point, ...]
-    """In the order evaluated, at the effort of the search."""
+    """The budget's designs in the order evaluated, at the effort of the search."""
     front: tuple[Point, ...]
     """The points within the limits that no other beats, fastest first, at the front's effort."""
     recommendation: Point | None
@@ -148,10 +180,20 @@ class Result:
     failures: tuple[Failure, ...]
     mismatches: tuple[Failure, ...]
     neighbours: tuple[Point, ...] = ()
-    """The legal designs one step from the recommendation, at the effort of the search.
+    """The legal designs one step from the recommendation, at its effort.
 
-    They cost no budget and may break the limits. One that is not among `points` has index -1.
+    They may break the limits. One that is not among `points` or `steps` has index -1.
     """
+    steps: tuple[Point, ...] = ()
+    """The designs tried beyond the budget, at the effort of the search. They join the front."""
+    recompiled: tuple[Point, ...] = ()
+    """Those of `points` and `steps` that were also compiled at the front's effort, at that one."""
+    ablations: tuple[Point, ...] = ()
+    """The recommendation without each of its features in turn, at its effort."""
+
+    def at_effort(self, effort: int) -> list[Point]:
+        """The points and steps that were compiled at `effort`."""
+        return [p for p in (*self.points, *self.steps, *self.recompiled) if p.effort == effort]
 
     def __repr__(self) -> str:
         best = self.recommendation
@@ -169,8 +211,12 @@ class Result:
         """The object of `--json`. Points of the front carry their layers."""
         setup = asdict(self.setup)
         del setup["rtl_version"]
-        for workload in setup["workloads"]:
-            del workload["layer_features"], workload["key"]
+        for name in ("max_macs", "max_error"):
+            if setup["limits"][name] is None:
+                del setup["limits"][name]
+        for workload, info in zip(setup["workloads"], self.setup.workloads, strict=True):
+            del workload["layer_features"], workload["key"], workload["variants"]
+            workload["timed_share"] = info.timed_share
         return {
             "version": VERSION,
             **setup,
@@ -179,10 +225,17 @@ class Result:
             "recommendation": self.recommendation and _front_json(self.recommendation),
             "reason": self.reason,
             "nearest": self.nearest and self.nearest.to_json(),
-            "neighbours": [point.to_json(layers=False) for point in self.neighbours],
+            **{
+                name: [point.to_json(layers=False) for point in getattr(self, name)]
+                for name in ("neighbours", "steps", "ablations")
+            },
             "failures": [failure.to_json() for failure in self.failures],
             "mismatches": [mismatch.to_json() for mismatch in self.mismatches],
         }
+
+
+def name_product(objectives: Sequence[str]) -> str:
+    return " × ".join(objectives)  # noqa: RUF001
 
 
 def _front_json(point: Point) -> dict[str, Any]:

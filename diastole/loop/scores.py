@@ -6,12 +6,26 @@ Measured points and the thousands of predictions behind a proposal go through th
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from diastole.dsa.cost.devices import device
 from diastole.loop.pareto import Floats
-from diastole.loop.records import Measurement, Setup, Trial
+from diastole.loop.records import Measurement, Setup, Trial, worst_error
 from diastole.loop.result import Point, Usage, WorkloadScore
+
+FLOOR = 1e-12
+"""Stands for zero in logarithms and products, where a technology gives something away."""
+
+
+class _Use(NamedTuple):
+    """A `Usage` with a value for each design."""
+
+    limit: str
+    values: Floats
+    allowed: float
+    unit: str
 
 
 @dataclass(frozen=True)
@@ -19,8 +33,7 @@ class Scores:
     """Arrays with one entry for each design."""
 
     objectives: dict[str, Floats]
-    usage: list[tuple[str, Floats, float, str]]
-    """The fields of a `Usage`, for each limit."""
+    usage: list[_Use]
 
     def logs(self, names: Sequence[str]) -> Floats:
         """The named objectives as columns. Ratios matter, so searches compare logarithms."""
@@ -28,13 +41,12 @@ class Scores:
 
     def load(self) -> Floats:
         """The largest fraction of any limit that is used. Above 1 is infeasible."""
-        ratios = [values / allowed for _, values, allowed, _ in self.usage]
+        ratios = [use.values / use.allowed for use in self.usage]
         return np.asarray(np.max([np.zeros_like(self.objectives["area"]), *ratios], axis=0))
 
 
 def log(values: Floats) -> Floats:
-    """Logarithms that stay finite where a technology prices something at zero."""
-    return np.asarray(np.log(np.maximum(values, 1e-12)))
+    return np.asarray(np.log(np.maximum(values, FLOOR)))
 
 
 def score(setup: Setup, trials: Sequence[Trial], cycles: Floats, energy_uj: Floats) -> Scores:
@@ -45,10 +57,16 @@ def score(setup: Setup, trials: Sequence[Trial], cycles: Floats, energy_uj: Floa
     weights = np.array([workload.weight for workload in setup.workloads])
     latency_ms = cycles / clock_mhz[:, None] / 1e3
     limits = setup.limits
-    usage = [("area", area_mm2, limits.max_area_mm2, "mm²")]
+    usage = []
+
+    def limit(name: str, values: Floats, allowed: float | None, unit: str = "") -> None:
+        if allowed:
+            usage.append(_Use(name, values, allowed, unit))
+
+    limit("area", area_mm2, limits.max_area_mm2, "mm²")
     for workload, own_ms in zip(setup.workloads, latency_ms.T, strict=True):
         allowed_ms = workload.max_latency_ms or limits.max_latency_ms
-        usage.append((f"latency of {workload.name}", own_ms, allowed_ms, "ms"))
+        limit(f"latency of {workload.name}", own_ms, allowed_ms, "ms")
     if setup.workloads[0].rate_hz is None:
         power_mw = (energy_uj @ weights) / (latency_ms @ weights)
     else:
@@ -56,17 +74,35 @@ def score(setup: Setup, trials: Sequence[Trial], cycles: Floats, energy_uj: Floa
         busy = latency_ms @ rates_hz / 1e3
         # A run's energy already holds the leakage and the clock of the time that it takes.
         power_mw = energy_uj @ rates_hz / 1e3 + idle_mw * np.maximum(1 - busy, 0)
-        usage.append(("duty cycle", 100 * busy, 100, "%"))
-    usage.append(("power", power_mw, limits.max_power_mw, "mW"))
+        limit("duty cycle", 100 * busy, 100, "%")
+    limit("power", power_mw, limits.max_power_mw, "mW")
+    cells = np.array([trial.design.hardware.rows * trial.design.hardware.cols for trial in trials])
+    limit("array", cells, limits.max_macs, "MACs")
+    error = np.zeros(len(trials))
+    if limits.max_error or "error" in setup.objectives:
+        error = np.array([worst_error(setup.workloads, trial.design) or 0 for trial in trials])
+    limit("error", error, limits.max_error)
+    if setup.device:
+        for name, capacity in device(setup.device).capacity._asdict().items():
+            limit(f"count of {name}", np.array([t.resources[name] for t in trials]), capacity)
     objectives = {
         "cycles": cycles @ weights,
         "area": area_mm2,
         "energy": energy_uj @ weights,
         "latency": latency_ms @ weights,
         "power": power_mw,
+        "error": error,
     }
-    limited = [(name, used, allowed, unit) for name, used, allowed, unit in usage if allowed]
-    return Scores(objectives, limited)
+    return Scores(objectives, usage)
+
+
+def score_measured(
+    setup: Setup, trials: Sequence[Trial], measured: Sequence[Sequence[Measurement]]
+) -> Scores:
+    """Score designs from a measurement of each workload on each."""
+    cycles = np.array([[each.cycles for each in row] for row in measured], float)
+    energy_uj = np.array([[each.energy_uj for each in row] for row in measured])
+    return score(setup, trials, cycles, energy_uj)
 
 
 def make_point(
@@ -78,8 +114,7 @@ def make_point(
     rtl_cycles: Sequence[int | None],
 ) -> Point:
     """The point of a design from one measurement of each workload."""
-    cycles = np.array([[each.cycles for each in measured]], float)
-    scores = score(setup, [trial], cycles, np.array([[each.energy_uj for each in measured]]))
+    scores = score_measured(setup, [trial], [measured])
     totals = {name: float(values[0]) for name, values in scores.objectives.items()}
     hardware = trial.design.hardware
     cells = hardware.rows * hardware.cols
@@ -87,6 +122,7 @@ def make_point(
     workloads = []
     for info, each, on_rtl in zip(setup.workloads, measured, rtl_cycles, strict=True):
         energy_blocks.update({name: uj * info.weight for name, uj in each.energy_blocks.items()})
+        useful_macs = sum(layer["macs"] - layer.get("skipped_macs", 0) for layer in each.layers)
         workloads.append(
             WorkloadScore(
                 name=info.name,
@@ -95,8 +131,11 @@ def make_point(
                 energy_uj=each.energy_uj,
                 energy_blocks=each.energy_blocks,
                 macs=info.macs,
-                utilization=info.macs / cells / each.cycles,
+                utilization=useful_macs / cells / each.cycles,
                 rtl_cycles=on_rtl,
+                host_macs=info.host_macs,
+                timed_share=info.timed_share,
+                error=info.variant(trial.design).error,
                 layers=each.layers,
             )
         )
@@ -104,8 +143,7 @@ def make_point(
     rtl_total = None if None in rtl_cycles else (np.array([rtl_cycles], float) @ weights).item()
     return Point(
         index=index,
-        hardware=hardware,
-        dataflow=trial.design.dataflow,
+        design=trial.design,
         effort=effort,
         cycles=_whole_if_exact(totals["cycles"]),
         latency_ms=totals["latency"],
@@ -115,14 +153,15 @@ def make_point(
         energy_uj=totals["energy"],
         energy_blocks=dict(energy_blocks),
         power_mw=totals["power"],
-        utilization=sum(each.macs * each.weight for each in setup.workloads)
-        / (cells * totals["cycles"]),
+        utilization=float(weights @ [w.utilization * w.cycles for w in workloads])
+        / totals["cycles"],
         resources=trial.resources,
         rtl_cycles=None if rtl_total is None else _whole_if_exact(rtl_total),
-        usage=tuple(
-            Usage(name, used.item(), most, unit) for name, used, most, unit in scores.usage
-        ),
+        usage=tuple(Usage(u.limit, u.values.item(), u.allowed, u.unit) for u in scores.usage),
         workloads=tuple(workloads),
+        host_macs=_whole_if_exact(float(weights @ [each.host_macs for each in workloads])),
+        timed_share=min(each.timed_share for each in workloads),
+        error=worst_error(setup.workloads, trial.design),
     )
 
 

@@ -1,59 +1,55 @@
-"""The designs that a study may choose from."""
+"""The designs that a study may choose from, and which of them are next to each other."""
 
 import itertools
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from diastole.compiler.options import DATAFLOWS
 from diastole.dsa.errors import UserError, suggestion
-from diastole.dsa.hardware import KNOBS, Hardware, check_knob
+from diastole.dsa.knobs import Choice, Number
+from diastole.loop.design import SETTINGS, Design, Value
 
-Value = int | float | str
 Place = tuple[int, ...]
 """One index into the values of each axis."""
 
-# Arrays stop at 64 a side so that any point of the front builds in Verilator in minutes.
+_EITHER = (False, True)
+
+
+def _between_powers(low: int, high: int, steps: int) -> tuple[int, ...]:
+    """Whole numbers from `low` to `high`, in `steps` equal steps from each power of two."""
+    powers = (1 << exponent for exponent in range(high.bit_length()))
+    sizes = {power + power * step // steps for power in powers for step in range(steps)}
+    return tuple(sorted(size for size in sizes if low <= size <= high))
+
+
+# Arrays stop at 64 a side so that any point of the front builds in Verilator in minutes. With 4 to
+# 7 banks, or twice as many, every size of scratchpad here can be made of whole macros.
 DEFAULT_VARY: Mapping[str, tuple[Value, ...]] = {
     "rows": (4, 8, 16, 32, 64),
     "cols": (4, 8, 16, 32, 64),
-    "scratchpad_kib": (16, 32, 64, 128, 256, 512, 1024),
-    "accumulator_kib": (2, 4, 8, 16, 32, 64, 128),
-    "banks": (4, 8, 16, 32),
+    "scratchpad_kib": _between_powers(16, 1024, 4),
+    "accumulator_kib": _between_powers(2, 128, 2),
+    "banks": (*_between_powers(4, 16, 4), 20, 24, 32),
     "vector_lanes": (2, 4, 8, 16, 32, 64),
     "bus_bytes": (4, 8, 16, 32, 64),
     "queue_depth": (2, 4, 8, 16),
     "instruction_kib": (1, 2, 4, 8),
+    "window_bytes": ("1x", "2x"),
+    "clock_gating": (True,),
+    "filter_mode": _EITHER,
+    "single_port_accumulator": _EITHER,
+    "single_port_queues": _EITHER,
+    "second_shadow": _EITHER,
+    "weight_coding": _EITHER,
+    "int4_weights": _EITHER,
+    "runtime_addresses": _EITHER,
+    "resident_weights": _EITHER,
 }
-
-
-@dataclass(frozen=True)
-class Design:
-    """A machine, and the stationary operand that the compiler is held to."""
-
-    hardware: Hardware
-    dataflow: str = "auto"
-
-    def settings(self) -> dict[str, Value]:
-        return {**self.hardware.knobs(), "dataflow": self.dataflow}
-
-    @cached_property
-    def key(self) -> str:
-        """Text that is equal exactly for equal designs, and that `from_key` reads."""
-        return ",".join(f"{name}={value}" for name, value in self.settings().items())
-
-    def __str__(self) -> str:
-        return self.key.replace(",", " ").removesuffix(" dataflow=auto")
-
-    @staticmethod
-    def from_key(key: str) -> "Design":
-        settings = dict(part.split("=") for part in key.split(","))
-        dataflow = settings.pop("dataflow")
-        return Design(Hardware(**{name: float(v) for name, v in settings.items()}), dataflow)
+_PORTS = ("rows", "cols", "bus_bytes")
+"""`window_bytes=2x` is twice the widest of these."""
 
 
 def parse_vary(arguments: Iterable[str]) -> dict[str, tuple[Value, ...]]:
@@ -74,41 +70,37 @@ def parse_vary(arguments: Iterable[str]) -> dict[str, tuple[Value, ...]]:
 
 def axis_values(name: str, values: Sequence[Any]) -> tuple[Value, ...]:
     """The distinct values of one axis, each legal on its own. `LOW..HIGH` doubles its way up."""
-    names = [*KNOBS, "array", "dataflow"]
+    names = [*SETTINGS, "array"]
     if name not in names:
         raise UserError(f"There is no knob {name!r}. {suggestion(name, names)}")
     if not values:
         raise UserError(f"{name} has no values. List at least one.")
-    return tuple(dict.fromkeys(value for given in values for value in _expand(name, given)))
+    found = tuple(dict.fromkeys(value for given in values for value in _expand(name, given)))
+    if len({isinstance(value, str) for value in found}) > 1:
+        raise UserError(f"{name} mixes sizes with multiples such as 2x. List one kind.")
+    return found
 
 
 def _expand(name: str, given: object) -> list[Value]:
     word = str(given).strip().lower()
-    if name == "dataflow":
-        if word not in DATAFLOWS:
-            raise UserError(f"dataflow = {given!r}: choose from {', '.join(DATAFLOWS)}.")
-        return [word]
     if name == "array":
         rows, times, cols = word.partition("x")
         if not times:
             raise UserError(f"array = {given!r}: write ROWSxCOLS, such as 8x32.")
-        return [f"{_number('rows', rows)}x{_number('cols', cols)}"]
+        return [f"{SETTINGS['rows'].parse('rows', rows)}x{SETTINGS['cols'].parse('cols', cols)}"]
+    knob = SETTINGS[name]
     if not isinstance(given, str):
-        return [check_knob(name, given)]
+        return [knob.check(name, given)]
+    if name == "window_bytes" and re.fullmatch("[1248]x", word):
+        return [word]
+    if not isinstance(knob, Number):
+        return [knob.parse(name, word)]
     first, dots, last = word.partition("..")
-    low, high = _number(name, first), _number(name, last if dots else first)
+    low, high = knob.parse(name, first), knob.parse(name, last if dots else first)
     if low > high:
         raise UserError(f"{name} = {given!r}: write the smaller end first.")
     doublings = range(math.ceil(math.log2(high / low)))
-    return [*(check_knob(name, low * 2**step) for step in doublings), high]
-
-
-def _number(name: str, word: str) -> int | float:
-    try:
-        number = float(word)
-    except ValueError:
-        return check_knob(name, word)
-    return check_knob(name, int(number) if number.is_integer() else number)
+    return [*(knob.check(name, low * 2**step) for step in doublings), high]
 
 
 class Space:
@@ -119,6 +111,8 @@ class Space:
         self.vary = {name: tuple(values) for name, values in vary.items()}
         self.shape = tuple(len(values) for values in self.vary.values())
         self.size = math.prod(self.shape)
+        self._steps = [_steps(name, values) for name, values in self.vary.items()]
+        self._legal: dict[Place, Design | None] = {}
 
     def places(self) -> Iterator[Place]:
         return itertools.product(*map(range, self.shape))
@@ -134,29 +128,76 @@ class Space:
             name: values[index]
             for (name, values), index in zip(self.vary.items(), place, strict=True)
         }
-        dataflow = settings.pop("dataflow", self.base.dataflow)
         if "array" in settings:
             settings["rows"], settings["cols"] = map(int, settings.pop("array").split("x"))
-        return Design(self.base.hardware.replace(**settings), dataflow)
+        if isinstance(window := settings.get("window_bytes"), str):
+            widest = max(settings.get(name, getattr(self.base.hardware, name)) for name in _PORTS)
+            settings["window_bytes"] = int(window.removesuffix("x")) * widest
+        return self.base.replace(**settings)
 
     def legal_design(self, place: Place) -> Design | None:
-        try:
-            return self.design(place)
-        except UserError:
-            return None
+        if place not in self._legal:
+            try:
+                self._legal[place] = self.design(place)
+            except UserError:
+                self._legal[place] = None
+        return self._legal[place]
 
     def find(self, design: Design) -> Place | None:
         """Where `design` is, if it is in this space."""
-        settings = design.settings()
-        settings["array"] = f"{design.hardware.rows}x{design.hardware.cols}"
+        settings = axis_settings(design, self.vary)
         if any(settings[name] not in values for name, values in self.vary.items()):
             return None
         place = tuple(values.index(settings[name]) for name, values in self.vary.items())
         return place if self.legal_design(place) == design else None
 
-    def neighbours(self, place: Place) -> Iterator[Place]:
-        """The places one step away along one axis."""
-        for axis, extent in enumerate(self.shape):
-            for index in (place[axis] - 1, place[axis] + 1):
-                if 0 <= index < extent:
-                    yield (*place[:axis], index, *place[axis + 1 :])
+    def steps(self, place: Place) -> Iterator[Place]:
+        """The places one step away along one axis, legal or not."""
+        for axis, index in enumerate(place):
+            yield from (_moved(place, axis, to) for to in self._steps[axis][index])
+
+    def neighbours(self, place: Place) -> list[Place]:
+        """The legal places one step away. A second axis follows where a step alone is illegal."""
+        found = (
+            step if self.legal_design(step) else self._mended(step, place)
+            for step in self.steps(place)
+        )
+        return [each for each in dict.fromkeys(found) if each]
+
+    def _mended(self, step: Place, origin: Place) -> Place | None:
+        unmoved = (axis for axis, index in enumerate(step) if index == origin[axis])
+        followed = (
+            _moved(step, axis, to) for axis in unmoved for to in self._steps[axis][step[axis]]
+        )
+        return next(filter(self.legal_design, followed), None)
+
+
+def axis_settings(design: Design, vary: Mapping[str, Sequence[Value]]) -> dict[str, Any]:
+    """A design's settings, spelt as the axes of `vary` spell them."""
+    settings = design.settings()
+    if any(isinstance(value, str) for value in vary.get("window_bytes", ())):
+        widest = max(settings[name] for name in _PORTS)
+        settings["window_bytes"] = f"{settings['window_bytes'] // widest}x"
+    if "array" in vary:
+        settings["array"] = f"{settings.pop('rows')}x{settings.pop('cols')}"
+    return settings
+
+
+def _steps(name: str, values: Sequence[Any]) -> list[list[int]]:
+    """From each value of an axis: to the next ones, and to its half and its double.
+
+    Named choices have no order, so each is one step from all the others.
+    """
+
+    def is_step(start: int, end: int) -> bool:
+        if isinstance(SETTINGS.get(name), Choice) or abs(start - end) == 1:
+            return start != end
+        low, high = sorted((values[start], values[end]))
+        return not isinstance(low, str) and low > 0 and high == 2 * low
+
+    indices = range(len(values))
+    return [[end for end in indices if is_step(start, end)] for start in indices]
+
+
+def _moved(place: Place, axis: int, index: int) -> Place:
+    return (*place[:axis], index, *place[axis + 1 :])

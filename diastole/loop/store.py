@@ -6,20 +6,21 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, astuple
+from dataclasses import asdict, astuple, fields
 from pathlib import Path
 
 import filelock
 
 from diastole.dsa.errors import UserError
-from diastole.loop.records import Outcome, Request, Setup, Trial, outcome_from_json
-from diastole.loop.space import Design
+from diastole.loop.design import Design
+from diastole.loop.records import Outcome, Request, Setup, Survey, Trial, outcome_from_json
 
 FILE_NAME = "study.db"
-VERSION = 1
+VERSION = 2
+"""Version 1 has the same tables, and fewer fields in their JSON."""
 APPLICATION_ID = int.from_bytes(b"DIAS")
-NEIGHBOURS = "neighbours"
-"""The sequence that holds the designs around the latest recommendation."""
+_SURVEY = tuple(each.name for each in fields(Survey))
+"""The sequences that hold the latest run's `Survey`."""
 
 # A sequence is the list of designs that one question led to. Scores are keyed by all that they
 # depend on, so sequences share them and stale ones are never found.
@@ -39,7 +40,7 @@ COMMIT;
 
 
 class Store:
-    """Open one with `Store.writing` or `Store.reading`."""
+    """Open one with `Store.writing`, `Store.reading` or `Store.in_memory`."""
 
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
         self.connection = connection
@@ -50,7 +51,7 @@ class Store:
     def writing(cls, folder: str | os.PathLike[str]) -> Iterator["Store"]:
         """The folder's store, made if need be, and held against every other run."""
         # The operating system drops this lock when its process ends, however that happens.
-        lock = filelock.FileLock(Path(folder, ".lock"), timeout=0)
+        lock = filelock.FileLock(Path(folder, ".diastole-lock"), timeout=0)
         try:
             Path(folder).mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -68,9 +69,18 @@ class Store:
                 if store._is_blank():
                     store.connection.executescript(_SCHEMA)
                 store._check_format()
+                store.connection.execute(f"PRAGMA user_version = {VERSION}")
                 yield store
         finally:
             lock.release()
+
+    @classmethod
+    @contextlib.contextmanager
+    def in_memory(cls) -> Iterator["Store"]:
+        """A store for a study without a folder."""
+        with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+            connection.executescript(_SCHEMA)
+            yield cls(connection, Path(":memory:"))
 
     @classmethod
     @contextlib.contextmanager
@@ -103,10 +113,10 @@ class Store:
                 f"{path}: {error}. Every finished evaluation is kept: free some space or mend the "
                 "folder's permissions, then run the same command to resume."
             ) from error
-        except (sqlite3.DatabaseError, zlib.error) as error:
+        except sqlite3.DatabaseError as error:
             if isinstance(error, sqlite3.IntegrityError | sqlite3.ProgrammingError):
                 raise
-            raise UserError(f"{path}: {error}. Remove it, or choose another folder.") from error
+            raise _damaged(path, str(error)) from error
 
     def _is_blank(self) -> bool:
         return not self.connection.execute("SELECT 1 FROM sqlite_master").fetchone()
@@ -116,15 +126,20 @@ class Store:
         (version,) = self.connection.execute("PRAGMA user_version").fetchone()
         if application != APPLICATION_ID:
             raise UserError(f"{self.path}: this is not a Diastole study. Choose another folder.")
-        if version != VERSION:
+        if not 1 <= version <= VERSION:
             raise UserError(
-                f"{self.path}: the study has version {version}, but this Diastole reads version "
-                f"{VERSION}. Use the release that wrote it, or choose another folder."
+                f"{self.path}: the study has version {version}, but this Diastole reads versions "
+                f"1 to {VERSION}. Use the release that wrote it, or choose another folder."
             )
+        # SQLite reads the missing end of a last page as zeros, and says nothing.
+        (page_bytes,) = self.connection.execute("PRAGMA page_size").fetchone()
+        if self.path.stat().st_size % page_bytes:
+            raise _damaged(self.path, "its end is cut off")
 
     def setup(self) -> Setup | None:
         row = self.connection.execute("SELECT json FROM setup").fetchone()
-        return Setup.from_json(json.loads(row[0])) if row else None
+        with self._decoding():
+            return Setup.from_json(json.loads(row[0])) if row else None
 
     def trials(self, sequence: str | None = None) -> list[Trial]:
         """The designs of a sequence in the order chosen; by default those of the latest run."""
@@ -133,27 +148,41 @@ class Store:
             "ORDER BY id",
             {"name": sequence},
         )
-        return [Trial(Design.from_key(design), **json.loads(costs)) for design, costs in rows]
+        with self._decoding():
+            return [Trial(Design.from_key(design), **json.loads(costs)) for design, costs in rows]
+
+    def survey(self) -> Survey:
+        return Survey(*map(self.trials, _SURVEY))
 
     def outcomes(self, workload_keys: Iterable[str]) -> dict[Request, Outcome]:
         query = "SELECT * FROM outcomes WHERE workload = ?"
-        return {
-            Request(*request): outcome_from_json(json.loads(zlib.decompress(packed)))
-            for key in workload_keys
-            for *request, packed in self.connection.execute(query, (key,))
-        }
+        with self._decoding():
+            return {
+                Request(*request): outcome_from_json(json.loads(zlib.decompress(packed)))
+                for key in workload_keys
+                for *request, packed in self.connection.execute(query, (key,))
+            }
+
+    @contextlib.contextmanager
+    def _decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, KeyError, zlib.error) as error:
+            raise _damaged(self.path, f"a record cannot be read ({error})") from error
 
     def begin(self, setup: Setup, sequence: str, trials: Sequence[Trial]) -> None:
         """Make `setup` and `trials` the latest run."""
         with self.connection:
             self.connection.execute("UPDATE trials SET current = 0")
-            self.connection.execute("DELETE FROM trials WHERE sequence = ?", (NEIGHBOURS,))
+            for name in _SURVEY:
+                self.connection.execute("DELETE FROM trials WHERE sequence = ?", (name,))
             self._put_trials(sequence, trials)
             self._put_setup(setup)
 
-    def finish(self, setup: Setup, neighbours: Sequence[Trial]) -> None:
+    def finish(self, setup: Setup, survey: Survey) -> None:
         with self.connection:
-            self._put_trials(NEIGHBOURS, neighbours, current=False)
+            for name in _SURVEY:
+                self._put_trials(name, getattr(survey, name), current=False)
             self._put_setup(setup)
 
     def add_trial(self, sequence: str, trial: Trial) -> None:
@@ -177,3 +206,10 @@ class Store:
                 "REPLACE INTO trials (sequence, design, json, current) VALUES (?, ?, ?, ?)",
                 (sequence, trial.design.key, json.dumps(costs), current),
             )
+
+
+def _damaged(path: Path, cause: str) -> UserError:
+    return UserError(
+        f"{path}: it is damaged, or no study: {cause}. Remove it and run the study again, "
+        "restore a copy, or choose another folder."
+    )

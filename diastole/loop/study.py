@@ -3,7 +3,7 @@
 import math
 import numbers
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +11,10 @@ import numpy as np
 
 from diastole.compiler.options import DATAFLOWS, EFFORTS
 from diastole.dsa.errors import UserError, suggestion
-from diastole.dsa.hardware import Hardware, check_knob
-from diastole.loop.space import DEFAULT_VARY, Design, Space, Value, axis_values
+from diastole.dsa.hardware import Hardware
+from diastole.dsa.knobs import check_knob
+from diastole.loop.design import CHOICES, PRECISIONS, Design, Value
+from diastole.loop.space import DEFAULT_VARY, Space, axis_values
 
 if TYPE_CHECKING:
     from diastole.compiler.dsl.workload import Workload
@@ -23,6 +25,7 @@ OBJECTIVES: Mapping[str, str] = {
     "energy": "energy_uj",
     "latency": "latency_ms",
     "power": "power_mw",
+    "error": "error",
 }
 """What can be minimized, and the attribute of a point that holds it."""
 STRATEGIES = ("bayes", "neural", "random")
@@ -40,6 +43,10 @@ class Limits:
     max_latency_ms: float | None = None
     """Holds for each workload that has no limit of its own."""
     max_power_mw: float | None = None
+    max_macs: float | None = None
+    """The array's cells: `rows` times `cols`."""
+    max_error: float | None = None
+    """On each calibrated model's measured error, as a fraction."""
 
     def __post_init__(self) -> None:
         _keep_positive(self, *(limit.name for limit in fields(self)))
@@ -57,11 +64,34 @@ class StudyWorkload:
     rate_hz: float | None = None
     max_latency_ms: float | None = None
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    calibrate: str | os.PathLike[str] | None = None
+    """This field and the later ones are the keywords of `load_workload`."""
+    calibrate: Any = None
     allow_host: bool = False
+    const: Mapping[str, Any] = field(default_factory=dict)
+    signature: str | None = None
+    state: Mapping[str, str] = field(default_factory=dict)
+    weights: str | None = None
+    activations: str | None = None
 
     def __post_init__(self) -> None:
         _keep_positive(self, "weight", "rate_hz", "max_latency_ms")
+        for name, choice in PRECISIONS.items():
+            if getattr(self, name) is not None:
+                choice.check(name, getattr(self, name))
+
+    @property
+    def importing(self) -> dict[str, Any]:
+        """The keywords of `load_workload` that are given."""
+        values = {name: getattr(self, name) for name in IMPORTING}
+        return {name: value for name, value in values.items() if not _is_unset(value)}
+
+
+_FIELDS = [each.name for each in fields(StudyWorkload)]
+IMPORTING = tuple(_FIELDS[_FIELDS.index("shapes") :])
+
+
+def _is_unset(value: object) -> bool:
+    return value is None or value is False or (isinstance(value, Mapping) and not value)
 
 
 @dataclass(frozen=True)
@@ -72,7 +102,7 @@ class Study:
     hardware: Hardware = field(default_factory=Hardware)
     """Gives the knobs that do not vary."""
     vary: Mapping[str, Sequence[Value]] = field(default_factory=dict)
-    """Values by knob, `array` or `dataflow`. Empty means the default space."""
+    """Values by knob, `array`, or a choice such as `dataflow`. Empty means the default space."""
     fixed: Sequence[str] = ()
     """Knobs that the default space leaves at their value in `hardware`."""
     dataflow: str = "auto"
@@ -92,6 +122,12 @@ class Study:
     verify: int | None = None
     """Points of the front to run on RTL. Without a number: three, if Verilator can be had."""
     warm_start: Sequence[str | os.PathLike[str]] = ()
+    max_steps: int | None = None
+    """Designs that a search may score beyond its budget, in stepping on from the winner."""
+    prune: bool = True
+    depth_first: bool = True
+    resident_weights: bool | None = None
+    """None leaves it to the default space, and otherwise means no."""
 
     def __post_init__(self) -> None:
         self._check_workloads()
@@ -105,8 +141,9 @@ class Study:
         self._keep_whole("effort", 0, MAX_EFFORT)
         if self.front_effort is not None:
             self._keep_whole("front_effort", self.effort, MAX_EFFORT)
-        if self.verify is not None:
-            self._keep_whole("verify", 0)
+        for name in ("verify", "max_steps"):
+            if getattr(self, name) is not None:
+                self._keep_whole(name, 0)
         if self.warm_start and self.strategy == "random":
             raise UserError("Random search learns nothing. Warm-start bayes or neural instead.")
         self.space()
@@ -138,15 +175,22 @@ class Study:
                     return replace(study, hardware=design.hardware)
             raise
 
-    def space(self) -> Space:
+    def space(self, left_out: Collection[str] = ()) -> Space:
+        """The designs to choose from. The default space does not vary what is `left_out`."""
         vary = {
             name: axis_values(name, list(values) if _is_list(values) else [values])
             for name, values in self.vary.items()
         }
         if "array" in vary and vary.keys() & {"rows", "cols"}:
             raise UserError("array already sets rows and cols. Vary array, or rows and cols.")
-        default = {name: values for name, values in DEFAULT_VARY.items() if name not in self.fixed}
-        return Space(Design(self.hardware, self.dataflow), vary or default)
+        choices: dict[str, Any] = {
+            name: CHOICES[name].check(name, getattr(self, name))
+            for name in ("dataflow", "prune", "depth_first", "resident_weights")
+            if getattr(self, name) is not None
+        }
+        settled = {*self.fixed, *left_out, *choices}
+        default = {name: values for name, values in DEFAULT_VARY.items() if name not in settled}
+        return Space(Design(self.hardware, **choices), vary or default)
 
     def _keep_whole(self, name: str, low: int, high: int | None = None) -> None:
         object.__setattr__(self, name, check_whole(name, getattr(self, name), low, high))

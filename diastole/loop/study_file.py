@@ -28,16 +28,25 @@ source = "ds-cnn"         # a .tflite, .onnx, .csv or .py file, or a built-in na
 # max_latency_ms = 5      # overrides the limit below
 # shapes = {{ input = [1, 128] }}    # fixes a dynamic input
 # calibrate = "samples.npz"        # inputs from which a float model is quantized
+# weights = "int8"                 # or "int4"; how that model is quantized
+# activations = "int8"             # or "int16"
+# const = {{ rate = 16000 }}         # fixes an input's value
+# state = {{ h_out = "h_in" }}       # feeds an output back to an input, from run to run
+# signature = "decode"             # of a TFLite model that has several
 # allow_host = true                # lets the host run what the accelerator cannot
 
 [search]
-objectives = ["cycles", "area", "energy"]    # any of these, "latency" and "power"
+objectives = ["cycles", "area", "energy"]    # or "latency", "power", "error"
 strategy = "bayes"        # or "neural", "random"
 budget = 40               # designs to evaluate; raise it later and the study continues
 seed = 0
+# max_steps = 400         # further designs, in stepping on from the winner
 # verify = 3              # points of the front to run on RTL
 # effort = 0              # of the compiler, 0 to 2
 # dataflow = "auto"       # or "ws", "is": the operand that stays in the array
+# prune = true            # drop dead channels
+# depth_first = true      # run chains of layers over bands of rows
+# resident_weights = false    # keep weights on chip between runs
 # front_effort = 1        # the front is compiled again at this effort
 # engine = "model"        # "rtl" measures every point on Verilator
 # warm_start = ["earlier-study"]
@@ -46,6 +55,8 @@ seed = 0
 # max_area_mm2 = 20
 # max_latency_ms = 10     # for each workload
 # max_power_mw = 50
+# max_macs = 256          # rows x cols
+# max_error = 0.05        # of each calibrated model, relative to the float one
 
 [technology]
 # name = "my-process.toml"    # a technology's name or file
@@ -62,7 +73,9 @@ memory_bytes_per_cycle = 16
 # array = ["8x8", "8x32", "16x16"]    # ties rows to cols
 # scratchpad_kib = "32..512"          # doubles from one end to the other
 # bus_bytes = [4, 8, 16]
+# filter_mode = [false, true]
 # dataflow = ["ws", "is", "auto"]
+# weights = ["int8", "int4"]
 """
 
 _TOP = {
@@ -71,15 +84,16 @@ _TOP = {
     **dict.fromkeys(("search", "limits", "technology", "hardware", "vary"), dict),
 }
 _WORKLOAD = {
-    **dict.fromkeys(("source", "name", "calibrate"), str),
+    **dict.fromkeys(("source", "name", "calibrate", "signature", "weights", "activations"), str),
     **dict.fromkeys(("weight", "rate_hz", "max_latency_ms"), object),
-    "shapes": dict,
+    **dict.fromkeys(("shapes", "const", "state"), dict),
     "allow_host": bool,
 }
 _SEARCH = {
     **dict.fromkeys(("objectives", "warm_start"), list),
     **dict.fromkeys(("strategy", "engine", "dataflow"), str),
-    **dict.fromkeys(("budget", "seed", "verify", "effort", "front_effort"), int),
+    **dict.fromkeys(("budget", "seed", "verify", "effort", "front_effort", "max_steps"), int),
+    **dict.fromkeys(("prune", "depth_first", "resident_weights"), bool),
 }
 _TECHNOLOGY = {"name": str, "device": str, "clock_mhz": object}
 _KINDS = {
@@ -138,6 +152,9 @@ def _workload(given: object, folder: Path) -> StudyWorkload:
     table["source"] = _beside(folder, table["source"])
     if "calibrate" in table:
         table["calibrate"] = folder / table["calibrate"]
+    for name, fed in table.get("state", {}).items():
+        if not isinstance(fed, str):
+            raise UserError(f"state.{name} = {fed!r}: write the name of an input, in quotes.")
     shapes = table.pop("shapes", {})
     for name, shape in shapes.items():
         if not isinstance(shape, list) or not all(type(n) is int and n > 0 for n in shape):

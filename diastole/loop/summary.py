@@ -4,20 +4,30 @@ import itertools
 import math
 import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
+from diastole.loop.design import Design, format_settings
 from diastole.loop.pareto import nondominated
-from diastole.loop.records import Crash, Measurement, Outcome, Request, Setup, Trial, WorkloadInfo
-from diastole.loop.result import Failure, Point, Result
-from diastole.loop.scores import make_point
-from diastole.loop.space import Design
-from diastole.loop.store import NEIGHBOURS, Store
+from diastole.loop.records import (
+    Crash,
+    Measurement,
+    Outcome,
+    Request,
+    Setup,
+    Survey,
+    Trial,
+    WorkloadInfo,
+)
+from diastole.loop.result import Failure, Point, Result, name_product
+from diastole.loop.scores import FLOOR, make_point
+from diastole.loop.store import Store
 
+LEAST_TIMED_SHARE = 0.5
+"""A workload with less of its MACs on the accelerator says too little about which to build."""
 WITHIN_REACH = 1.15
 """How many times over a limit a design may be, and still be compiled at the front's effort."""
 
@@ -32,15 +42,19 @@ def load_summary(folder: str | os.PathLike[str]) -> "Summary":
         setup = store.setup()
         if setup is None:
             raise UserError(f"{folder}: the study has not started. Run `explore` or `sweep`.")
-        trials, neighbours = store.trials(), store.trials(NEIGHBOURS)
-        outcomes = store.outcomes(workload.key for workload in setup.workloads)
-    return Summary(setup, trials, outcomes, neighbours)
+        trials, survey, outcomes = store.trials(), store.survey(), store.outcomes(setup.keys)
+    return Summary(setup, trials, outcomes, survey)
 
 
 def requests(setup: Setup, trial: Trial, effort: int, *, rtl: bool = False) -> list[Request]:
     """The evaluations that score a design at one effort, one for each workload."""
-    version = setup.rtl_version if rtl or setup.engine == "rtl" else ""
-    return [Request(each.key, trial.design.key, effort, version) for each in setup.workloads]
+    design, version = trial.design, setup.rtl_version if rtl else ""
+    return [Request(w.variant(design).key, design.key, effort, version) for w in setup.workloads]
+
+
+def mostly_on_host(setup: Setup) -> list[WorkloadInfo]:
+    """The workloads for whose sake the study recommends nothing."""
+    return [workload for workload in setup.workloads if workload.timed_share < LEAST_TIMED_SHARE]
 
 
 class Summary:
@@ -51,56 +65,82 @@ class Summary:
         setup: Setup,
         trials: Sequence[Trial],
         outcomes: Mapping[Request, Outcome],
-        neighbours: Sequence[Trial] = (),
+        survey: Survey,
     ) -> None:
         self.setup = setup
-        self.trials = trials
+        self.trials = [*trials, *survey.steps]
+        """By index: the budget's designs, then the steps."""
         self.outcomes = outcomes
+        self._survey = survey
+        self._budgeted = len(trials)
+        self._indices = {trial.design: index for index, trial in enumerate(self.trials)}
+        self._scored: dict[tuple[Design, int], Point | None] = {}
         self.failures: list[Failure] = []
         self.mismatches: list[Failure] = []
-        scored = (self._point(setup, *numbered, setup.effort) for numbered in enumerate(trials))
-        self.points = [point for point in scored if point]
-        self.unrefined: list[int] = []
-        """The leading designs that have yet to be compiled at the front's effort."""
-        self.leaders = self._refined_leaders()
+        self.points = self._points(self.trials, setup.effort)
+        self.contenders = self._contenders()
+        """The designs that are, or are yet to be, compiled at the front's effort too."""
+        self.recompiled = self._points(self.contenders, setup.front_effort)
+        # Higher effort saves cycles, which may cost energy or break a power limit. So both of a
+        # design's selves compete, and the later one stands for it where both lead.
+        leaders = self._leaders([*self.points, *self.recompiled])
+        self.leaders = list({point.index: point for point in leaders}.values())
         """The front; or, if no point is within the limits, the nearest."""
-        self.neighbours = list(self._neighbours(neighbours))
 
     def result(self) -> Result:
         front = [point for point in self.leaders if point.feasible]
         front.sort(key=lambda point: (point.cycles, point.area_mm2, point.index))
         nearest = self.leaders[0] if self.leaders and not front else None
-        recommendation, reason = self._recommend(front, nearest)
+        winner = self.winner()
+        effort = winner.effort if winner else self.setup.effort
+        # A store of version 1 holds the neighbours at the effort of the search alone.
+        neighbours = self._points(self._survey.neighbours, effort) or self._points(
+            self._survey.neighbours, self.setup.effort
+        )
+        ablations = self._points(self._survey.ablations, effort)
+        objection = self._objection(nearest)
         return Result(
-            self.setup,
-            tuple(self.points),
-            tuple(front),
-            recommendation,
-            reason,
-            nearest,
-            tuple(self.failures),
-            tuple(self.mismatches),
-            tuple(self.neighbours),
+            setup=self.setup,
+            points=tuple(point for point in self.points if point.index < self._budgeted),
+            front=tuple(front),
+            recommendation=None if objection else winner,
+            reason=objection or self._reason(front[0]),
+            nearest=nearest,
+            failures=tuple(self.failures),
+            mismatches=tuple(self.mismatches),
+            neighbours=tuple(neighbours),
+            steps=tuple(point for point in self.points if point.index >= self._budgeted),
+            recompiled=tuple(self.recompiled),
+            ablations=tuple(ablations),
         )
 
-    def _neighbours(self, neighbours: Sequence[Trial]) -> Iterator[Point]:
-        tried = {trial.design for trial in self.trials}
-        points = {self.trials[point.index].design: point for point in self.points}
-        modelled = replace(self.setup, engine="model")
-        for trial in neighbours:
-            if trial.design in tried:
-                point = points.get(trial.design)
-            else:
-                point = self._point(modelled, -1, trial, modelled.effort)
-            if point:
-                yield point
+    def winner(self) -> Point | None:
+        """The best of the front by the study's criterion, or else the nearest to the limits."""
+        return min(self.leaders, key=self.standing, default=None)
 
-    def _point(self, setup: Setup, index: int, trial: Trial, effort: int) -> Point | None:
+    def standing(self, point: Point) -> tuple[float, ...]:
+        """Less is better: the criterion, and then what breaks a tie."""
+        product = math.prod(max(point.objective(name), FLOOR) for name in self.setup.criterion)
+        return product, point.area_mm2, point.cycles, point.index
+
+    def requests(self, trial: Trial, effort: int) -> list[Request]:
+        """Those that give a design its point. `--engine rtl` holds for the budget's designs."""
+        budgeted = self._indices.get(trial.design, math.inf) < self._budgeted
+        return requests(self.setup, trial, effort, rtl=budgeted and self.setup.engine == "rtl")
+
+    def _points(self, trials: Sequence[Trial], effort: int) -> list[Point]:
+        for trial in trials:
+            if (trial.design, effort) not in self._scored:
+                self._scored[trial.design, effort] = self._point(trial, effort)
+        return [point for trial in trials if (point := self._scored[trial.design, effort])]
+
+    def _point(self, trial: Trial, effort: int) -> Point | None:
         """A design's point if every workload is measured. Notes what went wrong on the way."""
+        setup, index = self.setup, self._indices.get(trial.design, -1)
         measured, rtl_cycles = [], []
         for workload, request, on_rtl in zip(
             setup.workloads,
-            requests(setup, trial, effort),
+            self.requests(trial, effort),
             requests(setup, trial, effort, rtl=True),
             strict=True,
         ):
@@ -122,23 +162,16 @@ class Summary:
             return None
         return make_point(setup, index, trial, effort, measured, rtl_cycles)
 
-    def _refined_leaders(self) -> list[Point]:
-        effort, candidates = self.setup.front_effort, list(self.points)
-        for index in self._contenders() if effort != self.setup.effort else ():
-            trial = self.trials[index]
-            if not all(each in self.outcomes for each in requests(self.setup, trial, effort)):
-                self.unrefined.append(index)
-            if refined := self._point(self.setup, index, trial, effort):
-                candidates.append(refined)
-        # Higher effort saves cycles, which may cost energy or break a power limit. So both of a
-        # design's selves compete, and the later one stands for it where both lead.
-        return list({point.index: point for point in self._leaders(candidates)}.values())
-
-    def _contenders(self) -> list[int]:
-        """The leaders, and the designs that would lead if a better program met the limits."""
+    def _contenders(self) -> list[Trial]:
+        """The leaders, those that would lead if a better program met the limits, and any listed."""
+        if self.setup.front_effort == self.setup.effort:
+            return []
         most_mm2 = self.setup.limits.max_area_mm2 or math.inf
         near = [p for p in self.points if p.load <= WITHIN_REACH and p.area_mm2 <= most_mm2]
-        return sorted({p.index for p in (*self._leaders(self.points), *self._unbeaten(near))})
+        leading = {p.index for p in (*self._leaders(self.points), *self._unbeaten(near))}
+        designs = {trial.design for trial in self._survey.recompiled}
+        listed = {point.index for point in self.points if point.design in designs}
+        return [self.trials[index] for index in sorted(leading | listed)]
 
     def _leaders(self, points: Sequence[Point]) -> list[Point]:
         if feasible := [point for point in points if point.feasible]:
@@ -150,57 +183,55 @@ class Summary:
         values = np.array([[point.objective(name) for name in names] for point in points])
         return list(itertools.compress(points, nondominated(values.reshape(-1, len(names)))))
 
-    def _recommend(self, front: Sequence[Point], nearest: Point | None) -> tuple[Point | None, str]:
+    def _objection(self, nearest: Point | None) -> str | None:
+        """Why nothing is recommended, if that is so."""
         if self.mismatches:
             first = self.mismatches[0]
-            return None, (
+            return (
                 f"The recommendation is withdrawn: on {first.workload}, {first.error}. "
                 f"The study is kept. Reproduce it with: {first.command}"
             )
+        if untimed := mostly_on_host(self.setup):
+            workload = untimed[0]
+            return (
+                f"Nothing is recommended: most of {workload.name} runs on the host "
+                f"({', '.join(workload.host_ops)}), and the figures cover only "
+                f"{workload.macs:,} of its {workload.macs + workload.host_macs:,} MACs. Replace "
+                "those operators, fix the inputs that steer them with --const, or leave it out."
+            )
         if nearest:
             broken = sorted((u for u in nearest.usage if u.ratio > 1), key=lambda u: -u.ratio)
-            more = ", or raise --budget" if len(self.trials) >= self.setup.budget else ""
-            return None, (
+            spent = self.setup.command == "explore" and self._budgeted >= self.setup.budget
+            return (
                 f"No design meets the limits: the {broken[0].limit} binds. The nearest is "
-                f"{self.trials[nearest.index].design}: its {'; its '.join(map(str, broken))}. "
-                f"Relax the limit{more if self.setup.command == 'explore' else ''}."
+                f"{nearest.design}: its {'; its '.join(map(str, broken))}. "
+                f"Relax the limit{', or raise --budget' if spent else ''}."
             )
-        if not front:
-            if not self.failures:
-                return None, "No design has been evaluated yet."
-            first = self.failures[0]
-            return None, (
-                f"No design could be evaluated. On {first.workload}: {first.error}\n"
-                f"Reproduce it with: {first.command}"
-            )
-        free = _unlimited_objectives(self.setup)
-        choice = min(
-            front,
-            key=lambda p: (math.prod(map(p.objective, free)), p.area_mm2, p.cycles, p.index),
+        if self.leaders:
+            return None
+        if not self.failures:
+            return "No design has been evaluated yet."
+        first = self.failures[0]
+        return (
+            f"No design could be evaluated. On {first.workload}: {first.error}\n"
+            f"Reproduce it with: {first.command}"
         )
-        within = " within the limits" if choice.usage else ""
-        return choice, f"It has the least {' × '.join(free)} of the front{within}."  # noqa: RUF001
 
-
-def _unlimited_objectives(setup: Setup) -> list[str]:
-    """A limit says how much of something the user will spend, so only the rest is traded off."""
-    limits = setup.limits
-    timed = limits.max_latency_ms or all(w.max_latency_ms or w.rate_hz for w in setup.workloads)
-    limited = {
-        "area": limits.max_area_mm2 or setup.device,
-        "power": limits.max_power_mw,
-        "cycles": timed,
-        "latency": timed,
-    }
-    return [name for name in setup.objectives if not limited.get(name)] or list(setup.objectives)
+    def _reason(self, point: Point) -> str:
+        within = " within the limits" if point.usage else ""
+        reason = f"It has the least {name_product(self.setup.criterion)} of the front{within}."
+        if self.setup.steps_cut_short:
+            reason += (
+                f" The steps from it were cut short after {len(self._survey.steps):,} designs, so "
+                "a better one may be near: raise --max-steps."
+            )
+        return reason
 
 
 def _failure(index: int, workload: WorkloadInfo, request: Request, crash: Crash) -> Failure:
-    design = Design.from_key(request.design_key)
     return Failure(
         index,
-        design.hardware,
-        design.dataflow,
+        Design.from_key(request.design_key),
         request.effort,
         workload.name,
         crash.error,
@@ -213,13 +244,12 @@ def reproducing_command(workload: WorkloadInfo, request: Request) -> str:
     """The shell command that makes one evaluation again."""
     design = Design.from_key(request.design_key)
     words = ["diastole", "simulate", *workload.arguments]
-    defaults = Hardware().knobs()
-    for name, value in design.hardware.knobs().items():
-        if value != defaults[name] or name in ("banks", "vector_lanes"):  # These follow others.
-            words += ["--set", f"{name}={value}"]
-    words += ["--effort", str(request.effort)]
-    if design.dataflow != "auto":
-        words += ["--dataflow", design.dataflow]
+    defaults = Hardware().essential_knobs()
+    for name, value in design.hardware.essential_knobs().items():
+        follows_others = name in ("banks", "vector_lanes")
+        if value != defaults.get(name) or follows_others:
+            words += ["--set", format_settings({name: value})]
+    words += ["--effort", str(request.effort), *design.flags()]
     if request.rtl_version:
         words += ["--engine", "rtl"]
     return shlex.join(words)

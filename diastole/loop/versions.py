@@ -1,4 +1,7 @@
-"""Hashes of the source that scores depend on, so that a changed compiler is noticed."""
+"""Hashes of the source that scores depend on, so that a changed compiler is noticed.
+
+Each names what it leaves out, so that a new or moved file counts unless it is known to be harmless.
+"""
 
 import functools
 import hashlib
@@ -6,6 +9,7 @@ import json
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parents[1]
+_NEVER_SCORING = ("api", "cli", "loop/report", "loop/strategies")
 
 
 def digest(*parts: object) -> str:
@@ -14,19 +18,19 @@ def digest(*parts: object) -> str:
 
 
 def compiler_version() -> str:
-    return _hash_sources(
-        "dsa/**/*.py", "compiler/**/*.py", "sim/timing/**/*.py", "loop/evaluate.py"
-    )
+    return _hash_sources_outside(*_NEVER_SCORING, "rtl")
 
 
 def rtl_version() -> str:
-    return _hash_sources("rtl/**/*.py", "sim/**/*")
+    return _hash_sources_outside(*_NEVER_SCORING)
 
 
 @functools.cache
-def _hash_sources(*patterns: str) -> str:
+def _hash_sources_outside(*folders: str) -> str:
     hashed = hashlib.sha256()
-    for path in sorted({path for pattern in patterns for path in _PACKAGE.glob(pattern)}):
-        if path.is_file() and path.parent.name != "__pycache__" and not path.name.startswith("."):
-            hashed.update(path.relative_to(_PACKAGE).as_posix().encode() + path.read_bytes())
+    for path in sorted(_PACKAGE.rglob("[!.]*")):
+        name = path.relative_to(_PACKAGE)
+        left_out = "__pycache__" in name.parts or any(map(name.is_relative_to, folders))
+        if path.is_file() and not left_out:
+            hashed.update(name.as_posix().encode() + path.read_bytes())
     return hashed.hexdigest()[:20]

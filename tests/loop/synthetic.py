@@ -16,10 +16,10 @@ from pathlib import Path
 from diastole.dsa.cost.technology import device, load_technology
 from diastole.dsa.errors import UserError
 from diastole.loop import search
+from diastole.loop.design import Design
 from diastole.loop.pool import Gate
 from diastole.loop.problem import Problem
 from diastole.loop.records import Crash, Measurement, WorkloadInfo
-from diastole.loop.space import Design
 from diastole.loop.study import Study
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -124,14 +124,14 @@ def loader(version="", **behaviour):
             )
         part = study.device and device(study.device)
         technology = load_technology(part and part.family)
-        gate = Gate(technology, study.clock_mhz, part, study.limits.max_area_mm2)
+        gate = Gate(technology, study.clock_mhz, part, study.limits, infos)
         return Problem(tuple(infos), {w.key: Formula(w.name, **behaviour) for w in infos}, gate)
 
     return load
 
 
 def study(*workloads, **settings):
-    defaults = {"vary": VARY, "budget": 12, "verify": 0, "strategy": "random"}
+    defaults = {"vary": VARY, "budget": 12, "verify": 0, "strategy": "random", "max_steps": 0}
     return Study(list(workloads or ["deep"]), **{**defaults, **settings})
 
 

@@ -1,4 +1,5 @@
-from diastole.dsa.hardware import KNOBS, Hardware
+from diastole.dsa.hardware import Hardware
+from diastole.dsa.knobs import KNOBS, OPTIONAL_KNOBS
 from diastole.loop.advice import Scored, advise, neighbours
 
 CELLS = 16
@@ -12,9 +13,9 @@ def layer(name, bound_cycles, macs=0, **causes):
 
 
 def moves(hardware):
-    knobs = hardware.knobs()
+    knobs = hardware.essential_knobs()
     return [
-        {name: value for name, value in other.knobs().items() if value != knobs[name]}
+        {name: value for name, value in other.essential_knobs().items() if value != knobs.get(name)}
         for _, other in neighbours(hardware)
     ]
 
@@ -22,7 +23,16 @@ def moves(hardware):
 def test_every_knob_is_halved_and_doubled_where_that_is_legal():
     found = moves(Hardware(vector_lanes=8))
     base = Hardware(vector_lanes=8).knobs()
-    assert found == [{name: base[name] * factor} for name in KNOBS for factor in (0.5, 2)]
+    sizes = [name for name in KNOBS if name not in OPTIONAL_KNOBS]
+    assert found[:22] == [{name: base[name] * factor} for name in sizes for factor in (0.5, 2)]
+    assert {"window_bytes": 32} in found
+
+
+def test_a_switch_is_thrown_unless_it_fits_the_bus_to_a_system_or_is_left_out():
+    assert {"filter_mode": True} in moves(Hardware())
+    stepped = {name for name, _ in neighbours(Hardware(filter_mode=True), ["clock_gating"])}
+    assert "filter_mode" in stepped
+    assert not stepped & {"clock_gating", "paced_bursts", "max_burst_beats"}
 
 
 def test_other_knobs_follow_a_step_that_would_leave_them_illegal():

@@ -184,7 +184,7 @@ def test_a_limit_moves_the_recommendation_to_spend_it(run):
 
 
 def test_neighbours_differ_from_the_recommendation_in_one_step(run):
-    result = run(study(budget=3))
+    result = run(study(budget=3, max_steps=400))
     centre = result.recommendation.hardware
     assert len(result.points) == 3
     assert len(result.neighbours) >= len(result.setup.vary)

@@ -5,7 +5,8 @@ import pytest
 
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
-from diastole.loop.space import DEFAULT_VARY, Design, parse_vary
+from diastole.loop.design import Design
+from diastole.loop.space import DEFAULT_VARY, parse_vary
 from diastole.loop.study import Limits, Study, StudyWorkload
 from diastole.loop.study_file import TEMPLATE, load_study
 
@@ -99,7 +100,7 @@ def test_the_template_loads_with_every_comment_switched_on(tmp_path):
     assert load_study(path).budget == 40
     path.write_text(re.sub(r"^# (\w+ = )", r"\1", TEMPLATE, flags=re.MULTILINE))
     study = load_study(path)
-    assert study.limits == Limits(20, 10, 50)
+    assert study.limits == Limits(20, 10, 50, 256, 0.05)
     assert study.entries[0].source == "ds-cnn"
     assert study.entries[0].shapes == {"input": (1, 128)}
     assert study.entries[0].calibrate == tmp_path / "samples.npz"

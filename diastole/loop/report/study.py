@@ -6,10 +6,10 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from diastole.loop import trends
 from diastole.loop.advice import advise_study
 from diastole.loop.outputs import RECOMMENDED
 from diastole.loop.records import WorkloadInfo
-from diastole.loop.report import trends
 from diastole.loop.report.page import render
 from diastole.loop.result import Point, Result
 from diastole.loop.study import OBJECTIVES
@@ -29,7 +29,7 @@ def study_page(result: Result, folder: Path) -> str:
     setup, best = result.setup, result.recommendation
     # A point of the front stands in its recompiled form, and so does the nearest miss.
     leaders = {p.index: p for p in (result.nearest, *result.front) if p}
-    rest = [point for point in result.points if point.index not in leaders]
+    rest = [point for point in result.at_effort(setup.effort) if point.index not in leaders]
     points = [*leaders.values(), *rest[:: max(1, -(-len(rest) // MAX_BEATEN))]]
     rows_left, shown = MAX_LAYER_ROWS, []
     names: dict[str, int] = {}
@@ -39,11 +39,7 @@ def study_page(result: Result, folder: Path) -> str:
         described["front"] = point.index in leaders and point.feasible
         described["options"] = shlex.join(_design_options(point, result, folder))
         shown.append(described)
-    settings = [{**p.hardware.knobs(), "dataflow": p.dataflow} for p in result.points]
-    effects = {
-        key: trends.effects(settings, [getattr(point, key) for point in result.points])
-        for key in OBJECTIVES.values()
-    }
+    effects = trends.study_effects(result)
     method = "sweep" if setup.command == "sweep" else f"{setup.strategy} search"
     data = {
         "title": ", ".join(workload.name for workload in setup.workloads),

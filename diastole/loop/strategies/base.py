@@ -12,8 +12,8 @@ import numpy as np
 
 from diastole.loop.pareto import Floats
 from diastole.loop.pool import Pool
-from diastole.loop.records import Measurement, Trial
-from diastole.loop.scores import log
+from diastole.loop.records import Measurement, Setup, Trial
+from diastole.loop.scores import Scores, log, score, score_measured
 from diastole.loop.space import Place
 
 
@@ -38,6 +38,17 @@ class History:
 def targets(observations: Sequence[Observation]) -> Floats:
     """What surrogates predict: logarithms by design, workload, and cycles or energy."""
     return log(np.array([[(m.cycles, m.energy_uj) for m in o.measured] for o in observations]))
+
+
+def score_observed(setup: Setup, observations: Sequence[Observation]) -> Scores:
+    trials, measured = [o.trial for o in observations], [o.measured for o in observations]
+    return score_measured(setup, trials, measured)
+
+
+def score_predicted(setup: Setup, trials: Sequence[Trial], predicted: Floats) -> Scores:
+    """Score designs from a surrogate's `targets` for them."""
+    values = np.exp(np.clip(predicted, -60, 60))
+    return score(setup, trials, values[..., 0], values[..., 1])
 
 
 class Strategy(Protocol):

@@ -10,7 +10,7 @@ from diastole.loop.strategies.base import RandomSearch, Strategy
 from diastole.loop.strategies.gaussian import GaussianProcesses
 from diastole.loop.strategies.guided import GuidedSearch, Surrogate
 from diastole.loop.strategies.neural import Ensemble, Lesson
-from diastole.loop.summary import load_summary, requests
+from diastole.loop.summary import load_summary
 
 
 def make_strategy(setup: Setup, pool: Pool, earlier: Sequence[Lesson] = ()) -> Strategy:
@@ -35,7 +35,7 @@ def read_lessons(folder: str | os.PathLike[str]) -> list[Lesson]:
         Lesson(workload, trial, outcome)
         for trial in summary.trials
         for workload, request in zip(
-            setup.workloads, requests(setup, trial, setup.effort), strict=True
+            setup.workloads, summary.requests(trial, setup.effort), strict=True
         )
         if isinstance(outcome := summary.outcomes.get(request), Measurement)
     ]

@@ -9,13 +9,11 @@ from scipy import linalg, optimize
 from sklearn.exceptions import ConvergenceWarning
 from skopt.learning import GaussianProcessRegressor
 from skopt.learning.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
-from skopt.space import Categorical, Real
 
-from diastole.dsa.hardware import KNOBS
+from diastole.loop.design import Design
 from diastole.loop.pareto import Floats
 from diastole.loop.records import Trial
 from diastole.loop.scores import log
-from diastole.loop.space import Design
 from diastole.loop.strategies.base import Observation, targets
 
 _TUNED_ON = 96
@@ -26,37 +24,41 @@ _LOG_AREA_SPAN = 2.5
 
 
 class Encoder:
-    """Designs as coordinates: the knobs that differ among `trials`, log-scaled to 0..1, and area.
+    """Designs as coordinates: each setting that differs among `trials`, scaled to 0..1, and area.
 
-    Area joins the knobs because the power that a design draws when idle follows it.
+    Sizes are log-scaled, and a named choice has a coordinate for each name. Area joins them
+    because the power that a design draws when idle follows it.
     """
 
     def __init__(self, trials: Sequence[Trial]) -> None:
-        self._dimensions: dict[str, Any] = {}
-        self._rows: dict[str, Floats] = {}
-        settings = [trial.design.settings() for trial in trials]
-        for name in (*KNOBS, "dataflow"):
-            values = sorted({each[name] for each in settings})
-            if len(values) > 1 and name in KNOBS:
-                # A sample of a large space may miss a knob's ends; its legal range cannot.
-                legal = Real(
-                    KNOBS[name].low, KNOBS[name].high, "log-uniform", transform="normalize"
-                )
-                self._dimensions[name] = legal, np.ptp(legal.transform(values))
-            elif len(values) > 1:
-                self._dimensions[name] = Categorical(values), 2
+        self._rows: dict[Design, Floats] = {}
+        settings = [_describe(trial.design) for trial in trials]
+        seen = {name: sorted({each[name] for each in settings}) for name in settings[0]}
+        self._varied = {name: values for name, values in seen.items() if len(values) > 1}
 
     def __call__(self, trials: Sequence[Trial]) -> Floats:
-        if new := [trial for trial in trials if trial.design.key not in self._rows]:
-            settings = [trial.design.settings() for trial in new]
+        if new := [trial for trial in trials if trial.design not in self._rows]:
+            settings = [_describe(trial.design) for trial in new]
             columns = [
-                np.asarray(dimension.transform([each[name] for each in settings])) / span
-                for name, (dimension, span) in self._dimensions.items()
+                _scaled([each[name] for each in settings], seen)
+                for name, seen in self._varied.items()
             ]
             areas = log(np.array([trial.area_mm2 for trial in new])) / _LOG_AREA_SPAN
             rows = np.column_stack([*columns, areas])
-            self._rows.update(zip((trial.design.key for trial in new), rows, strict=True))
-        return np.array([self._rows[trial.design.key] for trial in trials])
+            self._rows.update(zip((trial.design for trial in new), rows, strict=True))
+        return np.array([self._rows[trial.design] for trial in trials])
+
+
+def _describe(design: Design) -> dict[str, Any]:
+    """Its settings, and the size of a bank, which bounds a tile."""
+    return {**design.settings(), "bank_bytes": design.hardware.bank_bytes}
+
+
+def _scaled(values: Sequence[Any], seen: Sequence[Any]) -> Floats:
+    if isinstance(seen[0], bool | str):
+        return np.asarray(np.equal.outer(values, seen if len(seen) > 2 else seen[1:]) / 2)
+    low, high = np.log([seen[0], seen[-1]])
+    return np.asarray((np.log(values) - low) / (high - low))
 
 
 class GaussianProcesses:

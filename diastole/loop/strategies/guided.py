@@ -16,9 +16,9 @@ from diastole.loop import pareto
 from diastole.loop.pareto import Floats
 from diastole.loop.pool import Pool
 from diastole.loop.records import Setup, Trial
-from diastole.loop.scores import Scores, score
+from diastole.loop.scores import Scores
 from diastole.loop.space import Place
-from diastole.loop.strategies.base import History, Observation, targets
+from diastole.loop.strategies.base import History, Observation, score_observed, score_predicted
 
 COLD_START = 8
 """Designs drawn at random before a surrogate is trusted."""
@@ -69,7 +69,7 @@ class GuidedSearch:
 
     def _best(self, history: History, rng: np.random.Generator) -> Place | None:
         pool, observations = self._pool, history.observations
-        measured = self._score([each.trial for each in observations], targets(observations))
+        measured = score_observed(self._setup, observations)
         values, feasible = measured.logs(self._setup.objectives), measured.load() <= 1
         leading = np.flatnonzero(feasible)[pareto.nondominated(values[feasible])]
         front = values[leading]
@@ -114,8 +114,7 @@ class GuidedSearch:
         )
 
     def _score(self, trials: Sequence[Trial], logs: Floats) -> Scores:
-        values = np.exp(np.clip(logs, -60, 60))
-        return score(self._setup, trials, values[..., 0], values[..., 1])
+        return score_predicted(self._setup, trials, logs)
 
 
 @dataclass(frozen=True)

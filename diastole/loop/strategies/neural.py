@@ -15,8 +15,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 
-from diastole.compiler.options import DATAFLOWS
-from diastole.dsa.hardware import KNOBS, Hardware
+from diastole.dsa.hardware import Hardware
+from diastole.dsa.knobs import KNOBS, SWITCHES
+from diastole.loop.design import CHOICES
 from diastole.loop.pareto import Floats
 from diastole.loop.records import Measurement, Trial, WorkloadInfo
 from diastole.loop.scores import log
@@ -29,8 +30,14 @@ _PRETRAINING = 4000, 300
 _TRAINING = 600, 40
 _LAYER_KINDS = 12
 """The heaviest kinds of layer stand for a workload; a fitted factor stands for the rest."""
-_KNOB_VALUES = operator.attrgetter(*KNOBS)
-_CENTRE = np.log(_KNOB_VALUES(Hardware()))
+_SIZES = tuple(name for name in KNOBS if name not in SWITCHES)
+_SIZE_VALUES = operator.attrgetter(*_SIZES)
+_CENTRE = np.log(_SIZE_VALUES(Hardware()))
+_OTHER_CHOICES = (
+    *((name, True) for name in SWITCHES),
+    *((name, value) for name, choice in CHOICES.items() for value in choice.values[1:]),
+)
+"""Each is an input that is 1 where a design makes this choice."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,7 @@ class Lesson:
 
 def _rooflines(knobs: Floats, layers: Floats) -> Floats:
     """Rough cycles of the array, the lanes, the bus and the latency, by machine and layer."""
-    knob = dict(zip(KNOBS, knobs.T[..., None], strict=True))
+    knob = dict(zip(_SIZES, knobs.T[..., None], strict=True))
     work, depth, channels, positions, size_bytes = np.exp(layers[:, :-1].T).round()
     on_array = layers[:, -1]
     tiles = np.ceil(depth / knob["rows"]) * np.ceil(channels / knob["cols"])
@@ -62,10 +69,11 @@ def _inputs(trials: Sequence[Trial], layers: Floats) -> tuple[Floats, Floats]:
 
     Networks predict cost per rough cycle, which leaves them only what a roofline misses to learn.
     """
-    knobs = np.array([_KNOB_VALUES(trial.design.hardware) for trial in trials], float)
-    dataflows = np.equal.outer([trial.design.dataflow for trial in trials], DATAFLOWS[1:])
+    knobs = np.array([_SIZE_VALUES(trial.design.hardware) for trial in trials], float)
+    settings = (trial.design.settings() for trial in trials)
+    choices = [[each[name] == value for name, value in _OTHER_CHOICES] for each in settings]
     areas = log(np.array([trial.area_mm2 for trial in trials]))
-    machines = np.column_stack([(np.log(knobs) - _CENTRE) / 1.5, dataflows, areas / 2 - 1])
+    machines = np.column_stack([(np.log(knobs) - _CENTRE) / 1.5, choices, areas / 2 - 1])
     shapes = np.column_stack([layers[:, :-1] / 4 - 1.5, layers[:, -1]])
     parts = _rooflines(knobs, layers).reshape(len(trials) * len(layers), -1)
     rough = parts.sum(axis=1, keepdims=True)

@@ -6,7 +6,7 @@ import warnings
 from concurrent.futures import CancelledError
 from typing import Any
 
-from diastole.dsa.errors import UserError
+from diastole.dsa.errors import UserError, install_command
 from diastole.loop import versions
 from diastole.loop.records import Crash, Outcome, Request
 from diastole.loop.workers import shipping
@@ -23,7 +23,7 @@ class ClusterWorkers:
         try:
             import distributed
         except ImportError as error:
-            raise UserError("--scheduler needs Dask: pip install 'diastole[dask]'.") from error
+            raise UserError(f"--scheduler needs Dask: {install_command('dask')}") from error
         self._dask: Any = distributed
         self._address = address
         self._log = log

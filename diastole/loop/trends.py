@@ -8,6 +8,7 @@ import numpy as np
 from diastole.loop import pareto
 from diastole.loop.result import Result
 from diastole.loop.scores import log
+from diastole.loop.study import OBJECTIVES
 
 PROGRESS_SAMPLES = 200
 DAMPING = 0.5
@@ -25,6 +26,17 @@ def progress(result: Result) -> list[tuple[int, float]]:
     counts = np.unique(np.linspace(1, len(values), PROGRESS_SAMPLES).round().astype(int))
     volumes = [pareto.hypervolume(values[:count][feasible[:count]]) for count in counts]
     return [(int(n), volume / volumes[-1]) for n, volume in zip(counts, volumes, strict=True)]
+
+
+def study_effects(result: Result) -> dict[str, dict[str, list[tuple[Any, float]]]]:
+    """`effects` on each figure, fitted to the designs at the effort of the search."""
+    points = result.at_effort(result.setup.effort)
+    settings = [point.design.settings() for point in points]
+    if "window_bytes" not in result.setup.vary:
+        for each in settings:
+            del each["window_bytes"]  # It follows the ports, whose effect it would take a share of.
+    figures = (key for key in OBJECTIVES.values() if key != "error")
+    return {key: effects(settings, [getattr(point, key) for point in points]) for key in figures}
 
 
 def effects(

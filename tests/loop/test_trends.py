@@ -1,6 +1,6 @@
 import pytest
 
-from diastole.loop.report.trends import effects
+from diastole.loop.trends import effects
 
 
 def test_a_knob_is_not_credited_with_what_its_companion_did():
