@@ -33,6 +33,8 @@ from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
 
 DECODE_CYCLES = 2
 """From finding an instruction's pages present to claiming a place in its queue."""
+DISPATCH_CYCLES = DECODE_CYCLES + 2
+"""What the dispatcher spends on an instruction, besides a cycle for each of its words."""
 PATCH_CYCLES = 4
 """From reading a word in the instruction buffer to writing it, relocated, to a queue."""
 HANDOVER_CYCLES = 2
@@ -191,11 +193,17 @@ def pass_points(matrix: isa.Matrix) -> int:
 
 def tile_cycles(matrix: isa.Matrix, hardware: Hardware) -> int:
     """The load of one tile. A second shadow takes two rows at once where one window has both."""
-    adjacent = (matrix.w_row_stride - hardware.cols) % (1 << hardware.address_bits) == 0
-    in_one_window = matrix.palette or (adjacent and hardware.window_bytes >= 2 * hardware.cols)
-    if hardware.second_shadow and in_one_window and not matrix.filter:
-        return hardware.rows // 2
-    return hardware.rows
+    in_pairs = hardware.second_shadow and reads_row_pairs(matrix, hardware)
+    return hardware.rows // 2 if in_pairs else hardware.rows
+
+
+def reads_row_pairs(matrix: isa.Matrix, hardware: Hardware) -> bool:
+    """Whether one read of the scratchpad brings two rows of a tile."""
+    if matrix.palette:
+        return True
+    if matrix.filter or not hardware.second_shadow or hardware.window_bytes < 2 * hardware.cols:
+        return False
+    return (matrix.w_row_stride - hardware.cols) % (1 << hardware.address_bits) == 0
 
 
 def alternates(

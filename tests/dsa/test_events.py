@@ -1,5 +1,7 @@
 import itertools
+from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -7,6 +9,8 @@ from diastole.dsa import isa
 from diastole.dsa.cost.events import count_events, instruction_events
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.program import Program
+from diastole.sim.timing import time_program
+from tests.sim.test_iss import PRODUCT
 
 HARDWARE = Hardware(rows=8, cols=8)
 PLACE = isa.Place(0, 0, 1)
@@ -28,7 +32,7 @@ def test_nested_repeats_multiply_without_being_unrolled():
     total = count_events(program(nest)).total
     assert total.bytes_loaded == 60 * 10**15
     assert total.bytes_stored == 7 * 10**9
-    assert total.bus_beats == 6 * 10**15 + 10**9
+    assert total.bus_beats - total.fetch_beats == 6 * 10**15 + 10**9
 
 
 def test_layers_are_counted_apart():
@@ -89,3 +93,32 @@ def test_a_vector_source_is_read_only_when_a_loop_moves_it():
     assert events.accumulator_reads == 90 * 8
     assert events.scratchpad_reads == 2 * 2 + 1, "eight int32 are two windows of 16 bytes"
     assert (events.scratchpad_writes, events.table_reads) == (10, 80)
+
+
+def test_a_few_int32_lanes_are_one_window_in_cycles_and_in_energy():
+    source = isa.Stream(isa.Storage.I32, PLACE, (16, 0, 0, 0, 0))
+    out = isa.Stream(isa.Storage.ACCUMULATOR, PLACE, (1, 0, 0, 0, 0))
+    vector = isa.Vector((100, 1, 1, 1, 1), isa.Span(4, 4), out, source)
+    events = instruction_events(vector, HARDWARE)
+    assert (events.scratchpad_reads, events.vector_cycles) == (100, 100 + 22)
+
+
+def test_a_filter_counts_its_taps_at_every_point_but_writes_only_its_outputs():
+    """Four lines of two outputs of a 2 x 2 kernel stream five lines of three points."""
+    counts, depth, width = (2, 4, 1, 1, 1, 1), isa.Span(5, 5, 2), isa.Span(6, 6, 2)
+    matrix = replace(PRODUCT, counts=counts, depth=depth, width=width, filter=isa.Filter(3, 2))
+    events = instruction_events(matrix, HARDWARE.replace(filter_mode=True))
+    assert events.macs == events.filter_macs == 15 * 4 * 6
+    assert (events.scratchpad_reads, events.accumulator_writes) == (15 + 4, 8 * 8)
+    assert events.cell_cycles == 15 * 8 * 6
+
+
+@pytest.mark.parametrize("inner_loads", [1, 40, 55, 56, 60, 100])
+def test_fetched_beats_are_those_that_the_timing_model_waits_for(inner_loads):
+    """At 128 cycles a beat, and with nothing else to do, a run's length tells its beats."""
+    hardware = Hardware(memory_bytes_per_cycle=0.125, memory_latency=1)
+    load = transfer(isa.Load, 1, 1, 1)
+    inner = [isa.Repeat(3), *[load] * inner_loads, NEXT]
+    nest = replace(program([load, isa.Repeat(2), *[load] * 20, *inner, NEXT]), hardware=hardware)
+    beats = count_events(nest).total.bus_beats
+    assert time_program(nest).cycles / 128 == pytest.approx(beats, abs=1.5)

@@ -1,19 +1,24 @@
 """What a program makes the hardware do, counted without running it or unrolling its repeats."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from diastole.dsa import isa
-from diastole.dsa.formats import instruction_format
+from diastole.dsa import isa, latency, traffic
+from diastole.dsa.encoding import instruction_offsets
+from diastole.dsa.formats import WORD_BYTES, instruction_format, paging
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.program import Program
 
 
 class Events(NamedTuple):
-    """Counts of the things that take energy."""
+    """Counts of the things that take energy.
+
+    The `_cycles` are those in which a block with `clock_gating` takes a clock. They count each
+    instruction as if it ran alone, though one engine's instructions overlap at their ends.
+    """
 
     instructions: int = 0
     instruction_words: int = 0
@@ -34,7 +39,19 @@ class Events(NamedTuple):
     bytes_stored: int = 0
     """Like the bytes loaded, those that the instruction asks for."""
     bus_beats: int = 0
-    """Of loads and stores, which move whole beats whatever they ask for."""
+    """Of loads, stores and the program's fetch. They move whole beats, whatever they ask for."""
+    fetch_beats: int = 0
+    """The part of the bus beats that fetches pages of the program."""
+    filter_macs: int = 0
+    """The part of the MACs that filters do: each tap at each point that streams past it."""
+    cell_cycles: int = 0
+    """One for each cell of an active column, at each point that streams."""
+    matrix_cycles: int = 0
+    vector_cycles: int = 0
+    load_cycles: int = 0
+    store_cycles: int = 0
+    """Like those of loads: a cycle a beat and the pipeline's length, but no wait for the memory."""
+    dispatch_cycles: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,9 +69,11 @@ def count_events(program: Program) -> ProgramEvents:
     """Count in one pass over the stored instructions."""
     counted = _COUNTED.get(program)
     if counted is None:
-        ends = (*program.layer_starts[1:], len(program.instructions))
+        hardware, instructions = program.hardware, program.instructions
+        fetched = _fetched_pages(instructions, hardware)
+        ends = (*program.layer_starts[1:], len(instructions))
         layers = tuple(
-            _count(program.instructions[start:end], program.hardware)
+            _sum([_count(instructions[start:end], hardware), _fetch(fetched[start:end], hardware)])
             for start, end in zip(program.layer_starts, ends, strict=True)
         )
         counted = _COUNTED[program] = ProgramEvents(_sum(layers), layers)
@@ -64,37 +83,79 @@ def count_events(program: Program) -> ProgramEvents:
 def instruction_events(instruction: isa.Instruction, hardware: Hardware) -> Events:
     """The events of running `instruction` once."""
     words = instruction_format(type(instruction), hardware).words
+    return _engine_events(instruction, hardware)._replace(
+        instructions=1, instruction_words=words, dispatch_cycles=latency.DISPATCH_CYCLES + words
+    )
+
+
+def _engine_events(instruction: isa.Instruction, hardware: Hardware) -> Events:
     match instruction:
         case isa.Vector():
-            return _vector(instruction, words, hardware)
+            return _vector(instruction, hardware)
         case isa.Matrix():
-            return _matrix(instruction, words, hardware)
-        case isa.Transfer():
-            runs = prod(instruction.counts)
-            size_bytes, beats = runs * instruction.run_bytes, runs * instruction.beats
-            if isinstance(instruction, isa.Load):
-                return Events(
-                    1, words, scratchpad_writes=beats, bytes_loaded=size_bytes, bus_beats=beats
-                )
+            return _matrix(instruction, hardware)
+        case isa.Load():
+            beats = latency.transfer_beats(instruction)
             return Events(
-                1, words, scratchpad_reads=beats, bytes_stored=size_bytes, bus_beats=beats
+                scratchpad_writes=beats,
+                bytes_loaded=prod(instruction.counts) * instruction.run_bytes,
+                bus_beats=beats,
+                load_cycles=beats + latency.LOAD_ADDRESS_CYCLES + latency.LOAD_WRITE_CYCLES,
+            )
+        case isa.Store():
+            beats = latency.transfer_beats(instruction)
+            return Events(
+                scratchpad_reads=beats,
+                bytes_stored=prod(instruction.counts) * instruction.run_bytes,
+                bus_beats=beats,
+                store_cycles=beats + latency.STORE_DATA_CYCLES + latency.STORE_RESPONSE_CYCLES,
             )
         case isa.Transpose():
             blocks = prod(instruction.counts)
             return Events(
-                1,
-                words,
                 scratchpad_reads=blocks * instruction.height,
                 scratchpad_writes=blocks * instruction.width,
+                vector_cycles=_vector_cycles(instruction, hardware),
             )
         case isa.Table():
             return Events(
-                1,
-                words,
                 scratchpad_reads=isa.TABLE_ENTRIES,
                 table_writes=isa.TABLE_ENTRIES * hardware.vector_lanes,
+                vector_cycles=_vector_cycles(instruction, hardware),
             )
-    return Events(1, words)
+        case isa.SetRegister():
+            return Events(scratchpad_reads=1, store_cycles=latency.STORE_DATA_CYCLES)
+    return Events()
+
+
+def _fetched_pages(instructions: Sequence[isa.Instruction], hardware: Hardware) -> list[int]:
+    """The pages that the dispatcher fetches on account of each instruction, in the whole run.
+
+    Each page is fetched when it first comes within reach. A repeat whose start has left the buffer
+    by its `Next` fetches all of its pages again for each further iteration.
+    """
+    pages = paging(hardware)
+    words = [offset // WORD_BYTES for offset in instruction_offsets(instructions, hardware)]
+    fetched, reached, runs = [], 0, 1
+    repeats: list[tuple[int, int]] = []
+    for index, instruction in enumerate(instructions):
+        end = (words[index] + pages.reach_words - 1) // pages.page_words + pages.pages_ahead + 1
+        fetched.append(end - reached)
+        reached = end
+        if isinstance(instruction, isa.Repeat):
+            repeats.append((words[index + 1] // pages.page_words, instruction.count))
+            runs *= instruction.count
+        elif isinstance(instruction, isa.Next):
+            first_page, count = repeats.pop()
+            runs //= count
+            if end - first_page > pages.pages:
+                fetched[-1] += runs * (count - 1) * (end - first_page)
+    return fetched
+
+
+def _fetch(pages: Iterable[int], hardware: Hardware) -> Events:
+    beats = sum(pages) * paging(hardware).page_words * WORD_BYTES // hardware.bus_bytes
+    return Events(bus_beats=beats, fetch_beats=beats, load_cycles=beats)
 
 
 def _sum(parts: Iterable[Events]) -> Events:
@@ -113,57 +174,75 @@ def _count(instructions: Iterable[isa.Instruction], hardware: Hardware) -> Event
     return _sum(nest[0][1])
 
 
-def _matrix(matrix: isa.Matrix, words: int, hardware: Hardware) -> Events:
+def _matrix(matrix: isa.Matrix, hardware: Hardware) -> Events:
+    pace = latency.matrix_pace(matrix, hardware)
+    in_pairs = latency.reads_row_pairs(matrix, hardware)
+    cells = columns = weight_reads = 0
+    for passes, depth, width in _tile_shapes(matrix):
+        if matrix.filter:
+            lines, rest = divmod(depth, matrix.filter.line)
+            depth = lines * matrix.filter.taps + min(rest, matrix.filter.taps)
+        cells += passes * depth * width
+        columns += passes * width
+        weight_reads += passes * (-(-depth // 2) if in_pairs else depth)
+    rows = prod(matrix.counts)
+    reduced = prod(matrix.counts[isa.STREAM_LOOPS : isa.STREAM_LOOPS + matrix.reduce_loops])
+    replaced = 0 if matrix.accumulate else rows // reduced
+    last_pass = pace.tile_cycles + (pace.passes - 1) * pace.period(_shares(matrix, hardware))
+    return Events(
+        macs=pace.points * cells,
+        filter_macs=pace.points * cells if matrix.filter else 0,
+        cell_cycles=pace.points * columns * hardware.rows,
+        matrix_cycles=last_pass + pace.stream_cycles + latency.matrix_drain_cycles(hardware),
+        scratchpad_reads=pace.passes * pace.points + weight_reads,
+        accumulator_reads=(rows - replaced) * hardware.cols,
+        accumulator_writes=rows * hardware.cols,
+    )
+
+
+def _tile_shapes(matrix: isa.Matrix) -> list[tuple[int, int, int]]:
+    """How many passes have each depth and width."""
     counts, depth, width = matrix.counts, matrix.depth, matrix.width
-    points = prod(counts)
-    streamed = prod(counts[: isa.STREAM_LOOPS])
-    depth_sum = (counts[depth.loop] - 1) * depth.full + depth.last
-    if depth.loop == width.loop:
-        cells = (counts[depth.loop] - 1) * depth.full * width.full + depth.last * width.last
-        macs = points // counts[depth.loop] * cells
-    else:
-        width_sum = (counts[width.loop] - 1) * width.full + width.last
-        macs = points // (counts[depth.loop] * counts[width.loop]) * depth_sum * width_sum
-    weight_rows = points // (streamed * counts[depth.loop]) * depth_sum
-    reduced = prod(counts[isa.STREAM_LOOPS : isa.STREAM_LOOPS + matrix.reduce_loops])
-    replaced = 0 if matrix.accumulate else points // reduced
-    return Events(
-        1,
-        words,
-        macs=macs,
-        scratchpad_reads=points + weight_rows,
-        accumulator_reads=(points - replaced) * hardware.cols,
-        accumulator_writes=points * hardware.cols,
-    )
+    passes = prod(counts[isa.STREAM_LOOPS :])
+    # A span that never changes may name any loop.
+    depth_loop, width_loop = (max(span.loop, isa.STREAM_LOOPS) for span in (depth, width))
+    last_depth, last_width = passes // counts[depth_loop], passes // counts[width_loop]
+    both = last_depth if depth_loop == width_loop else last_depth // counts[width_loop]
+    return [
+        (passes - last_depth - last_width + both, depth.full, width.full),
+        (last_depth - both, depth.last, width.full),
+        (last_width - both, depth.full, width.last),
+        (both, depth.last, width.last),
+    ]
 
 
-def _vector(vector: isa.Vector, words: int, hardware: Hardware) -> Events:
+def _vector(vector: isa.Vector, hardware: Hardware) -> Events:
     counts, lanes = vector.counts, vector.lanes
-    steps = counts[lanes.loop]
-    ops = prod(counts) // steps * ((steps - 1) * lanes.full + lanes.last)
-    results = prod(counts[vector.reduce_loops :])
-    scratchpad_reads = accumulator_reads = 0
-    for source in (vector.a, vector.b, vector.c, vector.d, vector.e):
-        if isinstance(source, isa.Stream):
-            moving = next((loop for loop, step in enumerate(source.strides) if step), len(counts))
-            reads = prod(counts[moving:])
-            if source.storage is isa.Storage.ACCUMULATOR:
-                accumulator_reads += reads * hardware.vector_lanes
-            else:
-                scratchpad_reads += reads * _windows(source, hardware)
-    to_accumulator = vector.out.storage is isa.Storage.ACCUMULATOR
+    steps = counts[lanes.loop] if lanes.full != lanes.last else 1
+    sources, result = traffic.vector_traffic(vector, hardware)
+    vectors = sum(source.total for source in sources if source.in_accumulator)
     return Events(
-        1,
-        words,
-        vector_ops=ops,
-        table_reads=results * hardware.vector_lanes if vector.lookup else 0,
-        scratchpad_reads=scratchpad_reads,
-        scratchpad_writes=0 if to_accumulator else results * _windows(vector.out, hardware),
-        accumulator_reads=accumulator_reads,
-        accumulator_writes=results * hardware.vector_lanes if to_accumulator else 0,
+        vector_ops=prod(counts) // steps * ((steps - 1) * lanes.full + lanes.last),
+        vector_cycles=_vector_cycles(vector, hardware),
+        table_reads=result.visits * hardware.vector_lanes if vector.lookup else 0,
+        scratchpad_reads=sum(source.total for source in sources if not source.in_accumulator),
+        scratchpad_writes=0 if result.in_accumulator else result.total,
+        accumulator_reads=vectors * hardware.vector_lanes,
+        accumulator_writes=result.total * hardware.vector_lanes if result.in_accumulator else 0,
     )
 
 
-def _windows(stream: isa.Stream, hardware: Hardware) -> int:
-    wide = stream.storage is isa.Storage.I32 and not stream.broadcast
-    return 2 if wide and 4 * hardware.vector_lanes > hardware.window_bytes else 1
+def _vector_cycles(instruction: isa.Vector | isa.Transpose | isa.Table, hardware: Hardware) -> int:
+    steps = latency.vector_steps(instruction, hardware)
+    rests = steps - 1 if _shares(instruction, hardware) else 0
+    drain_cycles = latency.vector_drain_cycles(instruction, hardware)
+    return latency.VECTOR_SETUP_CYCLES + steps + rests + drain_cycles
+
+
+def _shares(instruction: isa.Instruction, hardware: Hardware) -> bool:
+    """Whether its first operand shares a bank's port with another, while no phase is set."""
+    first, *others = (
+        latency.bank_mask(place, wide, 0, hardware)
+        for place, wide in latency.operand_places(instruction)
+    )
+    return any(first & other & latency.single_port_banks(hardware) for other in others)
