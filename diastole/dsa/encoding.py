@@ -5,7 +5,7 @@ import typing
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
-from diastole.dsa import isa
+from diastole.dsa import bus, isa
 from diastole.dsa.errors import UserError
 from diastole.dsa.formats import (
     HEADER,
@@ -29,10 +29,10 @@ def encode(program: Program) -> bytes:
     """The program's image, padded to cover every page that the accelerator may prefetch."""
     hardware = program.hardware
     size_bytes = image_bytes(program.instructions, hardware)
-    parts = []
+    pauses, parts = bus.pauses(program.instructions, hardware), []
     for index, instruction in enumerate(program.instructions):
         try:
-            parts.append(encode_instruction(instruction, hardware))
+            parts.append(encode_instruction(instruction, hardware, pauses.get(index, 0)))
         except UserError as error:
             raise UserError(f"Instruction {index}: {error}") from None
     return b"".join(parts).ljust(size_bytes, b"\0")

@@ -3,22 +3,7 @@
 An engine *accepts* an instruction in one cycle and *ends* it in a later one. In between it takes
 *steps*: bus beats, rows into the array, or cycles of the vector engine's read ports.
 
-The stated memory
------------------
-Cycle counts hold for this memory. A transfer happens "in cycle t" if valid and ready are both high
-at the clock edge that ends t. ARREADY and AWREADY are always high, as are the accelerator's RREADY
-and BREADY.
-
-* The beats of a read burst whose address is transferred in cycle t are *waiting* from cycle
-  t + memory_latency on, behind those of earlier bursts. A write beat waits while WVALID is high.
-* Each direction has a `debt`, zero at the start, and is *open* in a cycle that begins with
-  debt <= 0. RVALID is open and waiting; WREADY is open. At the end of each cycle:
-
-      open and waiting:  one beat moves, and debt += bus_bytes * BANDWIDTH_STEPS - bandwidth_steps
-      open, not waiting: debt = 0
-      not open:          debt -= bandwidth_steps
-
-* BVALID is high in cycle t + memory_latency for a burst whose last beat moved in cycle t.
+`dsa.bus` states the memory that cycle counts hold for.
 
 The cycle counter counts the cycles after the one in which the start command is transferred and
 before the first in which `irq` is high.

@@ -8,7 +8,7 @@ from typing import Any
 from diastole.dsa import isa
 from diastole.dsa.formats import field_types, missing_knob
 from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
-from diastole.dsa.program import TENSOR_ALIGNMENT, Program
+from diastole.dsa.program import Program, tensor_alignment
 
 
 class ProgramError(Exception):
@@ -29,7 +29,8 @@ def check_program(program: Program) -> None:
     if not instructions or not isinstance(instructions[-1], isa.Halt):
         raise ProgramError("The program does not end with halt.")
     for region, size_bytes in zip(isa.Region, program.region_bytes, strict=True):
-        _require(size_bytes % TENSOR_ALIGNMENT == 0, f"{region.name} is not whole bus beats.")
+        is_whole = size_bytes % tensor_alignment(program.hardware) == 0
+        _require(is_whole, f"{region.name} is not whole bus beats.")
     from_data = {each.target for each in instructions if isinstance(each, isa.SetRegister)} - {0}
     depth = 0
     for index, instruction in enumerate(instructions):
