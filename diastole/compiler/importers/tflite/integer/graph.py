@@ -221,9 +221,15 @@ def _constant(tensor: Tensor) -> dsl.Tensor:
         return dsl.constant(data, dsl.i32, name=tensor.name)
     if tensor.dtype == "uint8":
         return dsl.lazy_constant(
-            tensor.name, data.shape, dsl.i8, lambda: np.asarray(data ^ 128).view(np.int8)
+            tensor.name,
+            data.shape,
+            dsl.i8,
+            lambda: np.asarray(data ^ 128).view(np.int8),
+            prunable=True,
         )
-    return dsl.lazy_constant(tensor.name, data.shape, dsl.i8, lambda: data.view(np.int8))
+    return dsl.lazy_constant(
+        tensor.name, data.shape, dsl.i8, lambda: data.view(np.int8), prunable=True
+    )
 
 
 def _flip_sign_bit(name: str, value: dsl.Tensor) -> dsl.Tensor:
