@@ -32,7 +32,26 @@ SMALL = Hardware(
 )
 """Not square, with fewer lanes than columns and memories that are not powers of two."""
 
-MACHINES = {"tiny": TINY, "small": SMALL}
+FEATURED = Hardware(
+    rows=8,
+    cols=8,
+    window_bytes=8,
+    scratchpad_kib=10,
+    banks=5,
+    accumulator_kib=3,
+    bus_bytes=4,
+    queue_depth=4,
+    instruction_kib=1,
+    memory_latency=5,
+    clock_gating=True,
+    filter_mode=True,
+    single_port_accumulator=True,
+    int4_weights=True,
+    second_shadow=True,
+)
+"""Every optional feature, and a window so narrow that an int32 for each lane takes four."""
+
+MACHINES = {"tiny": TINY, "small": SMALL, "featured": FEATURED}
 
 FPGA = Hardware(rows=8, cols=8, vector_lanes=4, scratchpad_kib=64)
 """The machine that is placed and routed on an ECP5. Only `make verify` builds it."""

@@ -20,12 +20,20 @@ from diastole.dsa.program import TENSOR_ALIGNMENT, Program, Slot
 from diastole.sim import iss
 from diastole.sim.iss.chip import DTYPES, Chip
 from diastole.sim.iss.matrix import run_matrix
-from diastole.sim.iss.nest import signed
+from diastole.sim.iss.nest import both, signed
 from diastole.sim.iss.vector import run_transpose, run_vector
 from tests.random_operands import Arena, NoRoomError, Operands, used_lanes, whole
 
-KINDS = ("load", "store", "halo", "matrix", "vector", "transpose", "table")
-_WEIGHTS = (4, 4, 1, 5, 8, 2, 1)
+KINDS = ("load", "store", "halo", "matrix", "filter", "vector", "transpose", "table")
+_WEIGHTS = (4, 4, 1, 5, 4, 8, 2, 1)
+_NEEDS = {"filter": "filter_mode"}
+_FEATURES = (
+    "clock_gating",
+    "filter_mode",
+    "single_port_accumulator",
+    "int4_weights",
+    "second_shadow",
+)
 _SOURCE_BYTES = 9216
 _SCATTER = range(2560, 5632)
 """The part of the workspace and outputs that random stores hit. It spans a 4 KiB boundary."""
@@ -34,13 +42,13 @@ _TRIALS = {isa.Matrix: run_matrix, isa.Vector: run_vector, isa.Transpose: run_tr
 
 
 def random_hardware(seed, largest_side=16):
-    """A legal machine."""
+    """A legal machine, with about half of the optional features."""
     random = Random(seed)
     sides = [1 << power for power in range(1, largest_side.bit_length())]
     while True:
         cols = random.choice(sides)
         try:
-            return Hardware(
+            plain = Hardware(
                 rows=random.choice(sides),
                 cols=cols,
                 vector_lanes=random.choice([side for side in sides if side <= cols]),
@@ -52,6 +60,17 @@ def random_hardware(seed, largest_side=16):
                 instruction_kib=random.choice((1, 1, 2, 4, 8)),
                 **random_memory(random.getrandbits(32)),
             )
+        except UserError:
+            continue
+        return with_random_features(plain, random)
+
+
+def with_random_features(hardware, random):
+    while True:
+        knobs = {name: random.random() < 0.5 for name in _FEATURES}
+        knobs["window_bytes"] = hardware.window_bytes * random.choice((0.5, 0.5, 1, 1, 2))
+        try:
+            return hardware.replace(**knobs)
         except UserError:
             continue
 
@@ -86,7 +105,8 @@ class _Hole:
 
 class _Generator:
     def __init__(self, hardware, seed, kinds):
-        self.hardware, self.random, self.kinds = hardware, Random(seed), kinds
+        self.hardware, self.random = hardware, Random(seed)
+        self.kinds = [k for k in kinds if k not in _NEEDS or _NEEDS[k] in hardware.features]
         self.data = np.random.default_rng(seed)
         count = self.random.randint(2, min(hardware.banks, 9))
         spare = hardware.banks - count
@@ -275,23 +295,69 @@ class _Generator:
         depth, width = dice.span(hardware.rows, outer), dice.span(hardware.cols, outer)
         guards, real = dice.guards(counts, depth.full)
         x = dice.walk(self.scratchpad, counts, depth.full, 1, used=used_lanes(counts, depth, real))
-        w, (w_row_stride, *w_strides) = dice.walk(
-            self.scratchpad, (depth.full, *counts[2:]), width.full, 1, zero=0.1
+        palette, stored_rows = None, depth.full
+        if hardware.int4_weights and dice.chance(0.5):
+            values = tuple(self.random.randint(-128, 127) for _ in range(isa.PALETTE_ENTRIES))
+            palette, stored_rows = isa.Palette(values), math.ceil(depth.full / 2)
+        if hardware.second_shadow and dice.chance(0.5):
+            tile_bytes = (stored_rows - 1) * hardware.cols + width.full
+            w, w_strides = dice.walk(self.scratchpad, counts[2:], tile_bytes, 1, zero=0.1)
+            w_row_stride = hardware.cols
+        else:
+            w, (w_row_stride, *w_strides) = dice.walk(
+                self.scratchpad, (stored_rows, *counts[2:]), width.full, 1, zero=0.1
+            )
+        operands = (*x, w, tuple(w_strides), w_row_stride)
+        return self.sum_up(dice, counts, operands, (depth, width), guards=guards, palette=palette)
+
+    def filter(self, dice, points):
+        hardware, outer = self.hardware, range(isa.STREAM_LOOPS, isa.MATRIX_LOOPS)
+        depth, width = dice.up_to(hardware.rows), dice.span(hardware.cols, outer)
+        line = dice.up_to(self.random.choice((depth, max(depth // 2, 1), 30)))
+        taps = dice.up_to(min(line, hardware.rows))
+        steps = tuple(self.random.choice((1, 1, 1, 2, 2, 3, isa.MAX_FILTER_STEP)) for _ in "xy")
+        most_outputs = min(points, self.accumulator.edge // self.row)
+        along = dice.up_to(min((line - 1) // steps[0] + 1, most_outputs))
+        across = dice.up_to(min(most_outputs // along, 5))
+        counts = (along, across, *dice.counts(len(outer), min(points, 6)))
+        streamed = (across - 1) * steps[1] * line + (along - 1) * steps[0] + depth
+        raster = (line, math.ceil(streamed / line), *counts[2:])
+        if math.prod(raster) > 5000:
+            raise NoRoomError
+        guards, real = dice.guards(raster, width.full)
+        used = both(
+            used_lanes(raster, width, real),
+            whole(raster).affine(0, (1, line))[..., None] < streamed,
         )
-        reduce_loops = self.random.randint(0, len(outer))
+        x = dice.walk(self.scratchpad, raster, width.full, 1, used=used, zero=0.05)
+        kernel = (taps, math.ceil(depth / line), *counts[2:])
+        w, (w_row_stride, w_line_stride, *w_strides) = dice.walk(
+            self.scratchpad, kernel, width.full, 1, zero=0.1
+        )
+        operands, spans = (*x, w, tuple(w_strides), w_row_stride), (Span(depth, depth, 2), width)
+        pattern = isa.Filter(line, taps, w_line_stride, steps)
+        return self.sum_up(dice, counts, operands, spans, guards=guards, filter=pattern)
+
+    def sum_up(self, dice, counts, operands, spans, **fields):
+        """A `Matrix` of the given operands, into random rows of the accumulator."""
+        reduce_loops = self.random.randint(0, isa.MATRIX_LOOPS - isa.STREAM_LOOPS)
         moving = [1 if n - 2 in range(reduce_loops) else count for n, count in enumerate(counts)]
         room = self.accumulator.edge * self.random.choice((1, 2))
         strides = dice.strides(counts, self.row, room, unit=self.row, zero=0.1)
         if dice.chance(0.8):
             strides = dice.strides(moving, self.row, room, unit=self.row, zero=0.1)
             strides = tuple(s * (a == b) for s, a, b in zip(strides, moving, counts, strict=True))
+        if self.hardware.single_port_accumulator and dice.chance(0.5):
+            strides = (self.row, counts[0] * self.row, *(2 * stride for stride in strides[2:]))
         reach = whole(counts).affine(0, strides)
         low, high = int(reach.min()), int(reach.max()) + self.row
         out = dice.place(self.accumulator, low, high, unit=self.row, written=True)
-        operands = (*x, w, tuple(w_strides), w_row_stride, out, strides)
-        pad = self.random.randint(-128, 127)
-        options = (reduce_loops, dice.chance(0.4), guards, pad)
-        return [isa.Matrix(counts, *operands, depth, width, *options)]
+        fields["pad"] = self.random.randint(-128, 127)
+        return [
+            isa.Matrix(
+                counts, *operands, out, strides, *spans, reduce_loops, dice.chance(0.4), **fields
+            )
+        ]
 
     def stream(self, dice, counts, lanes, used, written=False):
         storage = self.random.choice(list(Storage))

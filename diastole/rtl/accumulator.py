@@ -6,19 +6,26 @@ The array's sums are added here, one row a cycle:
 
 The last row of one pass may be the first of the next, so an update can need the result of either
 of the two before it, which have not reached the SRAM when it reads. Both are forwarded.
+
+With `single_port_accumulator` a bank is two memories of one port, for even and for odd rows, and
+the write waits for cycle 4. The engines keep reads and writes apart, and a row then returns after
+two cycles, or after four or more.
 """
 
-from amaranth import Cat, Module, Mux, Value, signed
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In
 from amaranth.utils import exact_log2
 
-from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
+from diastole.dsa.hardware import Hardware
 from diastole.dsa.memories import accumulator_sram
 from diastole.rtl import ports
 from diastole.rtl.banks import Access, locate
+from diastole.rtl.gating import Stages
 from diastole.rtl.library import Platform
-from diastole.rtl.logic import data_register, delay, pick, pieces, wire
+from diastole.rtl.logic import delay, pick, pieces, wire
 from diastole.rtl.sram import SramWrapper
 
 UPDATE_CYCLES = 3
@@ -43,70 +50,85 @@ class Accumulator(wiring.Component):
     def elaborate(self, platform: Platform) -> Module:
         m = Module()
         hardware = self._hardware
-        srams = [SramWrapper(accumulator_sram(hardware)) for _ in range(ACCUMULATOR_BANKS)]
-        update, read, write = (
-            locate(
-                m,
-                name,
-                port.address[self._part_bits :],
-                Mux(port.enable, port.banks, 0),
-                hardware.accumulator_bank_rows,
-            )
-            for name, port in (("update", self.update), ("read", self.read), ("write", self.write))
-        )
+        memory = accumulator_sram(hardware)
+        srams = [SramWrapper(memory) for _ in range(memory.count)]
         rows = [sram.read_data for sram in srams]
-        needs_old, updated, totals = self._add(m, update, rows)
-        self._select_vector(m, read, rows)
+        updates, update = self._locate(m, "update", self.update)
+        needs_old, updated, totals = self._add(m, updates, update, rows)
+        reads, read = self._locate(m, "read", self.read)
+        self._select_vector(m, reads, read, rows)
 
+        writes, write = self._locate(m, "write", self.write)
         part = self.write.address[: self._part_bits]
         lanes = Cat(Mux(part == n, self.write.mask, 0) for n in range(self._row_vectors))
-        lanes = delay(m, lanes, "write_lanes")
-        vector = delay(m, self.write.data, "write_vector").replicate(self._row_vectors)
+        lanes = writes.delay(lanes, "write_lanes")
+        vector = writes.delay(self.write.data, "write_vector").replicate(self._row_vectors)
         for bank, sram in enumerate(srams):
             m.submodules[f"bank{bank}"] = sram
+            m.d.comb += sram.access(
+                read=update.hits[bank] & needs_old | read.hits[bank],
+                read_address=Mux(read.hits[bank], read.word, update.word),
+                write=updated.hits[bank] | write.hits[bank],
+                write_address=Mux(write.hits[bank], write.word, updated.word),
+            )
             m.d.comb += [
-                sram.read.eq(update.hits[bank] & needs_old | read.hits[bank]),
-                sram.read_address.eq(Mux(read.hits[bank], read.word, update.word)),
-                sram.write.eq(updated.hits[bank] | write.hits[bank]),
-                sram.write_address.eq(Mux(write.hits[bank], write.word, updated.word)),
                 sram.write_mask.eq(Mux(write.hits[bank], lanes, -1)),
                 sram.write_data.eq(Mux(write.hits[bank], vector, totals)),
             ]
         return m
 
-    def _add(self, m: Module, reading: Access, rows: list[Value]) -> tuple[Value, Access, Value]:
-        """Whether the update in cycle 1 reads its SRAM, and the update in cycle 3 with its row."""
-        selecting = _later(m, reading, "selecting")
-        adding = _later(m, selecting, "adding")
+    def _locate(self, m: Module, name: str, port: Any) -> tuple[Stages, Access]:
+        """The pipeline behind a port, and the memory and the word of its request."""
+        hardware, row = self._hardware, port.address[self._part_bits :]
+        stages = Stages(m, name, port.enable, hardware.clock_gating)
+        owned = Mux(port.enable, port.banks, 0)
+        access = locate(m, stages, name, row, owned, hardware.accumulator_bank_rows)
+        if hardware.single_port_accumulator:
+            odd = stages.delay(row[0], f"{name}_odd")
+            hits = Cat(Cat(hit & ~odd, hit & odd) for hit in access.hits)
+            access = Access(wire(m, hits, f"{name}_halves"), Cat(odd, access.bank), access.word[1:])
+        return stages, access
+
+    def _add(
+        self, m: Module, updates: Stages, reading: Access, rows: list[Value]
+    ) -> tuple[Value, Access, Value]:
+        """Whether the update in cycle 1 reads its SRAM, and the one that writes, with its row."""
+        selecting = _later(m, updates, reading, 2)
+        adding = _later(m, updates, selecting, 3)
         follows = [
             (reading.hits & stage.hits).any() & (reading.word == stage.word)
             for stage in (selecting, adding)
         ]
-        adds = delay(m, ~self.update.replace, "adds")
-        from_last = delay(m, adds & follows[0], "from_last", 2)
-        from_second_last = delay(m, follows[1], "from_second_last")
-        keeps = delay(m, adds, "keeps")
+        adds = updates.delay(~self.update.replace, "adds")
+        from_last = updates.delay(adds & follows[0], "from_last", 2, stage=1)
+        from_second_last = updates.delay(follows[1], "from_second_last", stage=1)
+        keeps = updates.delay(adds, "keeps", stage=1)
         stored = pieces(pick(m, selecting.bank, rows, "stored"), 32)
-        totals = []
+        single_port = self._hardware.single_port_accumulator
+        written = []
         for column, sums in enumerate(self.sums):
-            last = data_register(32, f"last{column}")
+            last = Signal(32, name=f"last{column}")
             old = Mux(keeps, Mux(from_second_last, last, stored[column]), 0)
-            old = delay(m, old, f"old{column}")
-            totals.append(wire(m, (Mux(from_last, last, old) + sums)[:32], f"total{column}"))
-            m.d.sync += last.eq(totals[-1])
-        return adds & ~follows[1], adding, Cat(totals)
+            old = updates.delay(old, f"old{column}", stage=2)
+            old = old if single_port else Mux(from_last, last, old)
+            total = wire(m, (old + sums)[:32], f"total{column}")
+            m.d.comb += last.eq(updates.delay(total, f"kept{column}", stage=UPDATE_CYCLES))
+            written.append(last if single_port else total)
+        writing = _later(m, updates, adding, 4) if single_port else adding
+        return adds & ~follows[1], writing, Cat(written)
 
-    def _select_vector(self, m: Module, read: Access, rows: list[Value]) -> None:
-        part = delay(m, self.read.address[: self._part_bits], "read_part", 2)
-        index = Cat(part, delay(m, read.bank, "read_from"))
+    def _select_vector(self, m: Module, reads: Stages, read: Access, rows: list[Value]) -> None:
+        part = reads.delay(self.read.address[: self._part_bits], "read_part", 2)
+        index = Cat(part, reads.delay(read.bank, "read_from", stage=1))
         vectors = pieces(Cat(rows), 32 * self._hardware.vector_lanes)
-        vector = delay(m, pick(m, index, vectors, "selected"), "read_vector")
+        vector = reads.delay(pick(m, index, vectors, "selected"), "read_vector", stage=2)
         m.d.comb += Cat(self.read.data).eq(vector)
 
 
-def _later(m: Module, access: Access, name: str) -> Access:
+def _later(m: Module, updates: Stages, access: Access, cycle: int) -> Access:
+    """An update as it stands in `cycle`, given the cycle before."""
     return Access(
-        delay(m, access.hits, f"{name}_hits", reset=True),
-        delay(m, access.bank, f"{name}_bank"),
-        delay(m, access.word, f"{name}_word"),
+        delay(m, access.hits, f"hits{cycle}", reset=True),
+        updates.delay(access.bank, f"bank{cycle}_number", stage=cycle - 1),
+        updates.delay(access.word, f"word{cycle}", stage=cycle - 1),
     )

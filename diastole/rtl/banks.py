@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from amaranth import Cat, Const, Module, Mux, Value
 
+from diastole.rtl.gating import Stages
 from diastole.rtl.logic import delay, one_of, wire
 
 
@@ -17,7 +18,9 @@ class Access:
     word: Value
 
 
-def locate(m: Module, name: str, address: Value, owned: Value, bank_words: int) -> Access:
+def locate(
+    m: Module, requests: Stages, name: str, address: Value, owned: Value, bank_words: int
+) -> Access:
     """Decode `address` among `len(owned)` banks. No bank outside `owned` is ever hit."""
     banks, word_bits = len(owned), (bank_words - 1).bit_length()
     bank_bits = (banks - 1).bit_length()
@@ -33,6 +36,6 @@ def locate(m: Module, name: str, address: Value, owned: Value, bank_words: int) 
         word = (address - start)[:word_bits]
     return Access(
         delay(m, hits & owned, f"{name}_hits", reset=True),
-        delay(m, bank[:bank_bits], f"{name}_bank"),
-        delay(m, word, f"{name}_word"),
+        requests.delay(bank[:bank_bits], f"{name}_bank"),
+        requests.delay(word, f"{name}_word"),
     )

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from amaranth import Module, Mux, Signal, Value
 
 from diastole.dsa.isa import COUNT_BITS
+from diastole.rtl.gating import Stages
 from diastole.rtl.logic import (
     clamp_count,
     data_register,
-    delay,
     latch,
     low_ones,
     lowest_bit,
@@ -89,13 +89,13 @@ class ActiveLanes:
 
 
 def real_lanes(
-    m: Module, name: str, position: Value, bound: Value, per_lane: Value, lanes: int
+    m: Module, points: Stages, name: str, position: Value, bound: Value, per_lane: Value, lanes: int
 ) -> Value:
     """One bit per lane for which a guard holds, `GUARD_CYCLES` later."""
-    before = delay(m, -position.as_signed(), f"{name}_before")
-    room = delay(m, bound - position.as_signed(), f"{name}_room")
-    low = delay(m, clamp_count(before, lanes), f"{name}_low")
-    high = delay(m, clamp_count(room, lanes), f"{name}_high")
+    before = points.delay(-position.as_signed(), f"{name}_before")
+    room = points.delay(bound - position.as_signed(), f"{name}_room")
+    low = points.delay(clamp_count(before, lanes), f"{name}_low", stage=1)
+    high = points.delay(clamp_count(room, lanes), f"{name}_high", stage=1)
     inside = wire(m, low_ones(high, lanes) & ~low_ones(low, lanes), f"{name}_inside")
-    per_lane = delay(m, per_lane, f"{name}_per_lane", GUARD_CYCLES - 1)
-    return delay(m, Mux(per_lane, inside, inside[0].replicate(lanes)), name)
+    per_lane = points.delay(per_lane, f"{name}_per_lane", GUARD_CYCLES - 1)
+    return points.delay(Mux(per_lane, inside, inside[0].replicate(lanes)), name, stage=2)

@@ -16,7 +16,9 @@ from amaranth.utils import exact_log2
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.memories import scratchpad_sram
 from diastole.rtl import ports
+from diastole.rtl.array import x_bytes
 from diastole.rtl.banks import Access, locate
+from diastole.rtl.gating import Stages
 from diastole.rtl.library import Platform, Replicated
 from diastole.rtl.logic import (
     any_of,
@@ -29,6 +31,7 @@ from diastole.rtl.logic import (
     rotate_up,
     wire,
 )
+from diastole.rtl.matrix.tiles import w_bytes
 from diastole.rtl.sram import SramWrapper
 
 _HALVES = ("even", "odd")
@@ -61,8 +64,8 @@ class Scratchpad(wiring.Component):
         vector_bytes = ports.vector_port_bytes(hardware)
         super().__init__(
             {
-                "x": In(ports.window_read(hardware, hardware.rows)),
-                "w": In(ports.window_read(hardware, hardware.cols)),
+                "x": In(ports.window_read(hardware, x_bytes(hardware))),
+                "w": In(ports.window_read(hardware, w_bytes(hardware))),
                 "vector_read": In(ports.window_read(hardware, vector_bytes)),
                 "store": In(ports.window_read(hardware, hardware.bus_bytes)),
                 "vector_write": In(ports.window_write(hardware, vector_bytes)),
@@ -74,8 +77,11 @@ class Scratchpad(wiring.Component):
         m = Module()
         readers = {"x": self.x, "w": self.w, "source": self.vector_read, "store": self.store}
         writers = {"load": self.load, "result": self.vector_write}
-        accesses = {name: self._decode(m, name, port) for name, port in (readers | writers).items()}
-        payloads = [self._align(m, name, port) for name, port in writers.items()]
+        stages, accesses = {}, {}
+        for name, port in (readers | writers).items():
+            stages[name] = Stages(m, name, port.enable, self._hardware.clock_gating)
+            accesses[name] = self._decode(m, stages[name], name, port)
+        payloads = [self._align(m, stages[name], name, port) for name, port in writers.items()]
         # A bank has one writer at a time, so its two halves share the multiplexer of the data.
         loading = delay(m, Mux(self.load.enable, self.load.banks, 0), "loading")
         written = [
@@ -97,10 +103,10 @@ class Scratchpad(wiring.Component):
                 ]
                 lines[half].append(sram.read_data)
         for name, port in readers.items():
-            self._gather(m, name, port, accesses[name], lines)
+            self._gather(m, stages[name], name, port, accesses[name], lines)
         return m
 
-    def _decode(self, m: Module, name: str, port: Any) -> list[Access]:
+    def _decode(self, m: Module, stages: Stages, name: str, port: Any) -> list[Access]:
         """Where the even and the odd line of a window are. A line that it misses stays idle."""
         line, offset = port.address[self._line_bits :], port.address[: self._line_bits]
         spills = offset > self._hardware.window_bytes - len(port.data) // 8
@@ -108,21 +114,29 @@ class Scratchpad(wiring.Component):
         accesses = []
         for half, label in enumerate(_HALVES):
             owned = Mux(port.enable & (spills | (line[0] == half)), port.banks, 0)
-            accesses.append(locate(m, f"{name}_{label}", pairs[half], owned, self._sram.words))
+            accesses.append(
+                locate(m, stages, f"{name}_{label}", pairs[half], owned, self._sram.words)
+            )
         return accesses
 
-    def _align(self, m: Module, name: str, port: Any) -> tuple[Value, list[Value]]:
+    def _align(self, m: Module, stages: Stages, name: str, port: Any) -> tuple[Value, list[Value]]:
         """A write as its SRAMs take it: one line of data, and a byte mask for each half."""
         size_bytes, line_bytes = len(port.mask), self._hardware.window_bytes
         rotated = rotate_up(m, f"{name}_data", port.data, port.address[: exact_log2(size_bytes)], 8)
         data = latch(m, port.enable, rotated, f"{name}_line")
         mask = Cat(port.mask, Const(0, 2 * line_bytes - size_bytes))
         mask = rotate_up(m, f"{name}_mask", mask, port.address[: self._line_bits + 1], 1)
-        mask = delay(m, mask, f"{name}_mask")
+        mask = stages.delay(mask, f"{name}_mask")
         return data.replicate(line_bytes // size_bytes), pieces(mask, line_bytes)
 
     def _gather(
-        self, m: Module, name: str, port: Any, accesses: list[Access], lines: list[list[Value]]
+        self,
+        m: Module,
+        stages: Stages,
+        name: str,
+        port: Any,
+        accesses: list[Access],
+        lines: list[list[Value]],
     ) -> None:
         """Select the two lines of a read, then rotate its window out of them."""
         pair = []
@@ -131,6 +145,6 @@ class Scratchpad(wiring.Component):
             m.d.comb += [selector.bank.eq(access.bank), selector.read.eq(access.hits.any())]
             m.d.comb += [a.eq(b) for a, b in zip(selector.lines, outputs, strict=True)]
             pair.append(selector.line)
-        offset = delay(m, port.address[: self._line_bits + 1], f"{name}_offset", 3)
+        offset = stages.delay(port.address[: self._line_bits + 1], f"{name}_offset", 3)
         window = rotate_down(m, name, Cat(pair), offset, 8, len(port.data))
-        m.d.comb += port.data.eq(delay(m, window, f"{name}_window"))
+        m.d.comb += port.data.eq(stages.delay(window, f"{name}_window", stage=3))

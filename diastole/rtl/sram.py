@@ -1,6 +1,8 @@
 """The SRAM wrappers: behavioural Verilog that infers block RAM and can be swapped for a macro."""
 
-from amaranth import Instance
+from typing import Any
+
+from amaranth import Instance, Mux, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -54,6 +56,20 @@ class SramWrapper(wiring.Component):
                 "read_data": Out(sram.bits),
             }
         )
+
+    def access(
+        self, *, read: Value, read_address: Value, write: Value, write_address: Value
+    ) -> list[Any]:
+        """The assignments that read and write. With one port they must not be due together."""
+        if self._sram.ports == 1:
+            address = Mux(write, write_address, read_address)
+            return [self.enable.eq(read | write), self.write.eq(write), self.address.eq(address)]
+        return [
+            self.read.eq(read),
+            self.read_address.eq(read_address),
+            self.write.eq(write),
+            self.write_address.eq(write_address),
+        ]
 
     def elaborate(self, platform: Library) -> Instance:
         sram = self._sram

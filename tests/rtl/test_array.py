@@ -21,7 +21,7 @@ def test_tiles_follow_each_other_without_a_bubble(rows, cols):
             tile, step = divmod(cycle, rows)
             context.set(array.feed.swap, step == 0)
             context.set(array.feed.shift, (2 << step) - 1)
-            for port, weight in zip(array.feed.w, tiles[tile % passes, -1 - step], strict=True):
+            for port, weight in zip(array.feed.w[0], tiles[tile % passes, -1 - step], strict=True):
                 context.set(port, int(weight))
             row = xs.reshape(-1, rows)[(cycle - first_x) % (passes * rows)]
             for port, x in zip(array.feed.x, row, strict=True):

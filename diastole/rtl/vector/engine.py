@@ -12,6 +12,7 @@ from amaranth.lib.wiring import In, Out
 from diastole.dsa import isa
 from diastole.dsa.hardware import Hardware
 from diastole.rtl import fields, ports
+from diastole.rtl.gating import only_while, under_way
 from diastole.rtl.library import Platform
 from diastole.rtl.logic import any_of, one_of, wire
 from diastole.rtl.vector.pointwise import Pointwise
@@ -35,16 +36,22 @@ class VectorEngine(wiring.Component):
 
     def elaborate(self, platform: Platform) -> Module:
         m = Module()
-        pointwise = m.submodules.pointwise = Pointwise(self._hardware)
-        transposer = m.submodules.transposer = Transposer(self._hardware)
-        loader = m.submodules.table_loader = TableLoader(self._hardware)
-        units: dict[type[isa.Instruction], wiring.Component]
-        units = {isa.Vector: pointwise, isa.Transpose: transposer, isa.Table: loader}
+        hardware = self._hardware
+        pointwise, transposer, loader = (
+            Pointwise(hardware),
+            Transposer(hardware),
+            TableLoader(hardware),
+        )
+        units: dict[str, wiring.Component]
+        units = {"pointwise": pointwise, "transposer": transposer, "table_loader": loader}
 
         issue, busy = self.issue, Signal()
         accept = wire(m, issue.valid & issue.ready, "accept")
         opcode = fields.HEADER(issue.words[: fields.HEADER.size]).opcode
-        for kind, unit in units.items():
+        kinds = (isa.Vector, isa.Transpose, isa.Table)
+        for kind, (name, unit) in zip(kinds, units.items(), strict=True):
+            running = under_way(m, f"{name}_running", unit.accept, unit.done, 1)
+            m.submodules[name] = only_while(running, unit, hardware)
             m.d.comb += [
                 unit.accept.eq(accept & (opcode == isa.OPCODES[kind])),
                 unit.words.eq(issue.words),

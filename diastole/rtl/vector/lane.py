@@ -5,9 +5,11 @@ from amaranth.lib.wiring import In, Out
 
 from diastole.dsa.fixed import INT32_MAX, INT32_MIN, Alu
 from diastole.dsa.isa import TABLE_ENTRIES, Combine, Product
+from diastole.dsa.latency import FINISH_CYCLES
 from diastole.dsa.memories import Sram
+from diastole.rtl.gating import Stages
 from diastole.rtl.library import Replicated
-from diastole.rtl.logic import data_register, delay, latch, low_ones, wire
+from diastole.rtl.logic import data_register, latch, low_ones, wire
 from diastole.rtl.sram import SramWrapper
 
 LANE_MODULE = "diastole_lane"
@@ -24,9 +26,13 @@ def combine(operation: Value, a: Value, b: Value) -> Value:
 
 
 class Lane(Replicated):
-    """From the operand registers to the reduction over loops, in `LANE_CYCLES`."""
+    """From the operand registers to the reduction over loops, in `LANE_CYCLES`.
 
-    def __init__(self) -> None:
+    If it is `gated`, bit n of `stages` says that a point stands n cycles behind the operands.
+    """
+
+    def __init__(self, gated: bool = False) -> None:
+        self._gated = gated
         members = {
             "load": In(1),
             "immediates": In(INT32).array(len(SOURCES)),
@@ -46,27 +52,33 @@ class Lane(Replicated):
             "valid": In(1),
             "reduced": Out(INT32),
         }
+        if gated:
+            members["stages"] = In(COMBINE_STAGE + 1)
         super().__init__(LANE_MODULE, members)
 
     def build(self) -> Module:
         m = Module()
         a, b, c, d, e = (self._operand(m, source) for source in range(len(SOURCES)))
+        points = Stages(m, "point", self.stages if self._gated else Const(1), self._gated)
         value, amount = self._alu(m, wire(m, Mux(self.real, a, self.pad), "guarded"), b)
-        c, d = delay(m, c, "c1"), delay(m, d, "d1")
+        value, amount = points.delay(value, "value1"), points.delay(amount, "amount1")
+        c, d = points.delay(c, "c1"), points.delay(d, "d1")
 
         lifted = wire(m, Mux(amount[5], 0, (value.as_unsigned() << amount[:5])[:32]), "lifted")
         select = self.product == Product.SELECT
         # Whether `lifted` is zero is found beside the shifter instead of behind it.
         holds = (value[::-1] & ~low_ones(amount, 32)).any()
         # A select goes on through the multiplier, as its result times one.
-        value = delay(m, Mux(select, Mux(holds, c, d).as_unsigned(), lifted), "value2")
-        multiplier = delay(m, Mux(select, 1, c.as_unsigned()), "multiplier2")
-        scaled = self._scale(m, value, multiplier, delay(m, Mux(select, 0, d[:6]), "shift2"))
+        value = points.delay(Mux(select, Mux(holds, c, d).as_unsigned(), lifted), "value2", stage=1)
+        multiplier = points.delay(Mux(select, 1, c.as_unsigned()), "multiplier2", stage=1)
+        shift = points.delay(Mux(select, 0, d[:6]), "shift2", stage=1)
+        scaled = self._scale(m, points, value, multiplier, shift)
 
-        e = delay(m, e, "e6", COMBINE_STAGE)
+        e = points.delay(e, "e6", COMBINE_STAGE)
         extreme = Mux(self.reduce == Combine.MIN, INT32_MAX, INT32_MIN)
         identity = Mux(self.reduce == Combine.ADD, 0, extreme)
-        value = delay(m, Mux(self.active, combine(self.combine, scaled, e), identity), "value7")
+        value = Mux(self.active, combine(self.combine, scaled, e), identity)
+        value = points.delay(value, "value7", stage=COMBINE_STAGE)
 
         reduced = data_register(INT32, "reduced8")
         with m.If(self.valid):
@@ -103,33 +115,36 @@ class Lane(Replicated):
             (Alu.NE,): ~equal,
             (Alu.CLZ,): _leading_zeros(m, a),
         }
-        value = data_register(INT32, "value1")
+        value = Signal(INT32, name="result")
         with m.Switch(self.alu):
             for operations, result in results.items():
                 with m.Case(*map(int, operations)):
-                    m.d.sync += value.eq(result)
+                    m.d.comb += value.eq(result)
             with m.Default():
-                m.d.sync += value.eq(a)
-        return value, delay(m, self.lift + Mux(self.alu == Alu.SHL, b[:5], 0), "amount1")
+                m.d.comb += value.eq(a)
+        return value, self.lift + Mux(self.alu == Alu.SHL, b[:5], 0)
 
-    def _scale(self, m: Module, value: Value, multiplier: Value, shift: Value) -> Value:
+    def _scale(
+        self, m: Module, points: Stages, value: Value, multiplier: Value, shift: Value
+    ) -> Value:
         """Stages 3 to 6: `fixed.scale`, as four 16-bit products, a bias and one shift."""
         halves = [(word[:16], word[16:].as_signed()) for word in (value, multiplier)]
         low, cross_a, cross_b, high = (
-            delay(m, left * right, f"product3_{2 * i + j}")
+            points.delay(left * right, f"product3_{2 * i + j}", stage=2)
             for i, left in enumerate(halves[0])
             for j, right in enumerate(halves[1])
         )
-        negative = delay(m, value[31] ^ multiplier[31], "negative3")
-        shift = delay(m, shift, "shift3")
+        negative = points.delay(value[31] ^ multiplier[31], "negative3", stage=2)
+        shift = points.delay(shift, "shift3", stage=2)
 
         bias = wire(m, self._bias(m, shift, negative), "bias")
-        low = delay(m, (low + bias[:16])[:32], "low4")
-        middle = delay(m, cross_a + cross_b + bias[16:32], "middle4")
-        high = delay(m, (high + bias[32:])[:32], "high4")
+        low = points.delay((low + bias[:16])[:32], "low4", stage=3)
+        middle = points.delay(cross_a + cross_b + bias[16:32], "middle4", stage=3)
+        high = points.delay((high + bias[32:])[:32], "high4", stage=3)
 
-        total = delay(m, Cat(low[:16], (Cat(low[16:], high) + middle)[:48]), "total5")
-        negative, shift = delay(m, negative, "negative5", 2), delay(m, shift, "shift5", 2)
+        total = points.delay(Cat(low[:16], (Cat(low[16:], high) + middle)[:48]), "total5", stage=4)
+        negative = points.delay(negative, "negative5", 2, stage=3)
+        shift = points.delay(shift, "shift5", 2, stage=3)
 
         # The largest product plus the largest bias reaches bit 63 and is still positive.
         sign = wire(m, total[63] & negative, "sign")
@@ -137,7 +152,8 @@ class Lane(Replicated):
         lost = (coarse[31:] ^ sign.replicate(33)) & ~Cat(low_ones(shift[:5], 32), Const(0, 1))
         saturates = lost.any() & self.product.matches(Product.ONCE, Product.TWICE)
         shifted = (coarse >> shift[:5])[:32].as_signed()
-        return delay(m, Mux(saturates, Mux(sign, INT32_MIN, INT32_MAX), shifted), "scaled6")
+        scaled = Mux(saturates, Mux(sign, INT32_MIN, INT32_MAX), shifted)
+        return points.delay(scaled, "scaled6", stage=5)
 
     def _bias(self, m: Module, shift: Value, negative: Value) -> Value:
         """What to add to the product so that shifting it right rounds it.
@@ -167,15 +183,14 @@ def _leading_zeros(m: Module, value: Value) -> Value:
 class Finisher(Replicated):
     """The clamp and the table of one lane, in `FINISH_CYCLES`. `low` is at most `high`."""
 
-    def __init__(self, table: Sram) -> None:
-        self._table = table
+    def __init__(self, table: Sram, gated: bool) -> None:
+        self._table, self._gated = table, gated
         members = {
             "value": In(INT32),
             "low": In(INT32),
             "high": In(INT32),
             "lookup": In(1),
-            "look": In(1),
-            "keep": In(1),
+            "stages": In(FINISH_CYCLES),
             "fill": In(1),
             "fill_index": In(range(TABLE_ENTRIES)),
             "fill_value": In(32),
@@ -184,18 +199,20 @@ class Finisher(Replicated):
         super().__init__("diastole_finisher", members)
 
     def build(self) -> Module:
-        """`look` comes one cycle after a value that is to be written, and `keep` two."""
+        """Bit n of `stages` comes n cycles after a value that is to be written."""
         m = Module()
         table = m.submodules.table = SramWrapper(self._table)
         value, low, high = self.value, self.low, self.high
-        clamped = delay(m, Mux(value < low, low, Mux(value > high, high, value)), "clamped")
-        result = Mux(self.lookup, table.read_data, delay(m, clamped, "passed").as_unsigned())
+        results, (_, look, keep) = Stages(m, "result", self.stages, self._gated), self.stages
+        clamped = results.delay(Mux(value < low, low, Mux(value > high, high, value)), "clamped")
+        passed = results.delay(clamped, "passed", stage=1)
+        result = Mux(self.lookup, table.read_data, passed.as_unsigned())
         m.d.comb += [
-            table.enable.eq(self.fill | self.look & self.lookup),
+            table.enable.eq(self.fill | look & self.lookup),
             table.write.eq(self.fill),
             table.address.eq(Mux(self.fill, self.fill_index, clamped[: len(table.address)])),
             table.write_mask.eq(1),
             table.write_data.eq(self.fill_value),
-            self.result.eq(latch(m, self.keep, result, "kept")),
+            self.result.eq(latch(m, keep, result, "kept")),
         ]
         return m

@@ -14,8 +14,10 @@ from amaranth.lib.wiring import Out
 
 from diastole.dsa import isa, latency
 from diastole.dsa.hardware import Hardware
+from diastole.dsa.traffic import ELEMENT_BYTES
 from diastole.rtl import fields, ports
 from diastole.rtl.accumulator import VECTOR_READ_CYCLES
+from diastole.rtl.gating import Stages
 from diastole.rtl.library import Platform
 from diastole.rtl.logic import (
     any_of,
@@ -30,7 +32,7 @@ from diastole.rtl.logic import (
 )
 from diastole.rtl.loops import GUARD_CYCLES, ActiveLanes, Move, Nest, real_lanes, walk
 from diastole.rtl.vector.lane import INT32, SOURCES
-from diastole.rtl.vector.unit import Pace, element, unit_members
+from diastole.rtl.vector.unit import Pace, element, most_windows, unit_members
 
 EVENTS = data.StructLayout({"valid": 1, "first": 1, "emits": 1, "ends": 1})
 """A point fires; it begins a reduction; it completes one; it is the instruction's last."""
@@ -38,10 +40,14 @@ _DATA_CYCLES = latency.OPERAND_CYCLES - 1
 
 
 class Points(wiring.Component):
-    """`events`, `active` and `out_address` follow a step by one cycle; the rest, as above."""
+    """`events`, `active` and `out_address` follow a step by one cycle; the rest, as above.
+
+    `later_windows` has a bit set for each window of a result after its first.
+    """
 
     def __init__(self, hardware: Hardware) -> None:
         self._hardware = hardware
+        self._parts = most_windows(hardware)
         lanes = hardware.vector_lanes
         members = unit_members(isa.Vector, hardware)
         del members["done"]
@@ -50,15 +56,14 @@ class Points(wiring.Component):
                 **members,
                 "vector_read": Out(ports.vector_read(hardware)),
                 "windows": Out(INT32).array(lanes),
-                "take_first": Out(len(SOURCES)),
-                "take_second": Out(len(SOURCES)),
+                "take_window": Out(len(SOURCES)).array(lanes),
                 "take_vector": Out(len(SOURCES)),
                 "real": Out(lanes),
                 "events": Out(EVENTS),
                 "active": Out(range(lanes + 1)),
                 "out_address": Out(hardware.address_bits),
                 "shared": Out(1),
-                "writes_twice": Out(1),
+                "later_windows": Out(self._parts - 1),
             }
         )
 
@@ -96,10 +101,14 @@ class Points(wiring.Component):
         narrow = any_of(fields.scratchpad_banks(source.place, hardware) for source in sources)
         wide = any_of(fields.accumulator_banks(source.place) for source in sources)
         out = latch(m, accept, fields.scratchpad_banks(vector.out.place, hardware), "out_banks")
+        shares = (out & self.read.banks).any()
+        if hardware.single_port_accumulator:
+            out = latch(m, accept, fields.accumulator_banks(vector.out.place), "out_vector_banks")
+            shares |= (out & self.vector_read.banks).any()
         m.d.comb += [
             self.read.banks.eq(latch(m, accept, narrow, "window_banks")),
             self.vector_read.banks.eq(latch(m, accept, wide, "vector_banks")),
-            self.shared.eq(delay(m, (out & self.read.banks).any(), "shares")),
+            self.shared.eq(delay(m, shares, "shares")),
         ]
 
     def _schedule(
@@ -111,9 +120,20 @@ class Points(wiring.Component):
         nest: Nest,
         reduced: Value,
     ) -> tuple[Value, Value]:
-        """Fire the points. Return which window (two bits a source) and vector a step reads."""
-        accept, words = self.accept, self._hardware.window_bytes // 4
-        split = wire(m, (vector.lanes.full > words) | (vector.lanes.last > words), "split")
+        """Fire the points. Return which window of which source, and which vector, a step reads."""
+        accept, span = self.accept, vector.lanes
+
+        def later_windows(storage: Value, one_element: Value) -> Value:
+            """For each window after the first, whether an operand reaches it."""
+            return Cat(
+                ~one_element
+                & any_of(
+                    (storage == kind) & ((span.full > start // size) | (span.last > start // size))
+                    for kind, size in self._reaching(start).items()
+                )
+                for start in self._window_starts()
+            )
+
         # The first point reads everything: it counts as a step of a loop outside all others.
         level = wire(m, Mux(pace.start, 1 << isa.VECTOR_LOOPS, nest.level), "level")
         windows_due, vectors_due = [], []
@@ -122,37 +142,54 @@ class Points(wiring.Component):
             moved_by = Cat(strided[: loop + 1].any() for loop in range(len(strided)))
             moved_by = latch(m, accept, Mux(source.immediate, 0, moved_by), f"{name}_moved_by")
             wide = latch(m, accept, source.place.wide, f"{name}_wide")
-            long = split & (source.storage == isa.Storage.I32) & ~source.broadcast
+            later = latch(
+                m, accept, later_windows(source.storage, source.broadcast), f"{name}_later"
+            )
             moves = wire(m, (moved_by & level).any(), f"{name}_moves")
-            windows_due += [moves & ~wide, moves & latch(m, accept, long, f"{name}_long")]
+            windows_due += [moves & ~wide, *(moves & reaches for reaches in later)]
             vectors_due.append(moves & wide)
-        long = split & (vector.out.storage == isa.Storage.I32) & ~vector.across_lanes
-        m.d.comb += self.writes_twice.eq(latch(m, accept, long, "out_long"))
+        later = later_windows(vector.out.storage, vector.across_lanes)
+        m.d.comb += self.later_windows.eq(latch(m, accept, later, "out_later"))
 
         windows = data_register(len(windows_due), "windows_left")
         vectors = data_register(len(vectors_due), "vectors_left")
-        # A spare step at the start of each reduction keeps two-window results two steps apart.
-        spare = data_register(1, "spare")
+        # Spare steps at the start of each reduction give a result's windows a step each.
+        spare = data_register(len(self.later_windows), "spare")
         window = wire(m, lowest_bit(windows), "window")
         chosen = wire(m, lowest_bit(vectors), "vector")
-        m.d.comb += nest.step.eq(pace.step & (windows == window) & (vectors == chosen) & ~spare)
+        m.d.comb += nest.step.eq(
+            pace.step & (windows == window) & (vectors == chosen) & ~spare.any()
+        )
         with m.If(pace.start | nest.step):
             m.d.sync += [
                 windows.eq(Cat(windows_due)),
                 vectors.eq(Cat(vectors_due)),
-                spare.eq(self.writes_twice & ~(level & reduced).any()),
+                spare.eq(Mux((level & reduced).any(), 0, self.later_windows)),
             ]
         with m.Elif(pace.step):
-            m.d.sync += [windows.eq(windows ^ window), vectors.eq(vectors ^ chosen), spare.eq(0)]
+            m.d.sync += [
+                windows.eq(windows ^ window),
+                vectors.eq(vectors ^ chosen),
+                spare.eq(spare >> 1),
+            ]
         return Mux(pace.step, window, 0), Mux(pace.step, chosen, 0)
+
+    def _window_starts(self) -> list[int]:
+        """The first byte of each window of an operand after its first."""
+        return [part * self._hardware.window_bytes for part in range(1, self._parts)]
+
+    def _reaching(self, start: int, lanes: int | None = None) -> dict[isa.Storage, int]:
+        """The storages, with their sizes, of which `lanes` elements reach beyond byte `start`."""
+        lanes = lanes or self._hardware.vector_lanes
+        return {kind: size for kind, size in ELEMENT_BYTES.items() if lanes * size > start}
 
     def _read_windows(
         self, m: Module, sources: list[Any], addresses: list[Value], reading: Value
     ) -> None:
-        chosen = [pair.any() for pair in pieces(reading, 2)]
-        address = one_of(chosen, addresses) + Mux(
-            reading[1::2].any(), self._hardware.window_bytes, 0
-        )
+        parts, starts = self._parts, (0, *self._window_starts())
+        chosen = [windows.any() for windows in pieces(reading, parts)]
+        offset = one_of((reading[part::parts].any() for part in range(parts)), map(Const, starts))
+        address = one_of(chosen, addresses) + offset
         kinds = [
             latch(m, self.accept, Cat(source.broadcast, source.storage), f"{name}_kind")
             for name, source in zip(SOURCES, sources, strict=True)
@@ -162,13 +199,18 @@ class Points(wiring.Component):
         m.d.comb += [
             self.read.enable.eq(delay(m, reading.any(), "window_enable", reset=True)),
             self.read.address.eq(delay(m, address[: len(self.read.address)], "window_address")),
-            self.take_first.eq(arriving[0::2]),
-            self.take_second.eq(arriving[1::2]),
             self.windows[0].eq(element(self.read.data, kind[1:], 0)),
         ]
         for lane in range(1, len(self.windows)):
             own = element(self.read.data, kind[1:], lane)
             m.d.comb += self.windows[lane].eq(Mux(kind[0], self.windows[0], own))
+        # A lane takes each window up to its own, so that a broadcast needs only the first.
+        for lane, take in enumerate(self.take_window):
+            taken = [arriving[0::parts]]
+            for part in range(1, parts):
+                if storages := self._reaching(starts[part], lane + 1):
+                    taken.append(Mux(kind[1:].matches(*storages), arriving[part::parts], 0))
+            m.d.comb += take.eq(any_of(taken))
 
     def _read_vectors(self, m: Module, addresses: list[Value], reading: Value) -> None:
         """The accumulator answers sooner than the scratchpad, so it is asked later."""
@@ -181,6 +223,7 @@ class Points(wiring.Component):
 
     def _guard(self, m: Module, vector: fields.Fields, move: Move) -> None:
         lanes, accept = self._hardware.vector_lanes, self.accept
+        points = Stages(m, "point", move.step, self._hardware.clock_gating)
         real = Const(-1, lanes).as_unsigned()
         for number, guard in enumerate(vector.guards):
             name = f"guard{number}"
@@ -188,6 +231,6 @@ class Points(wiring.Component):
             position = walk(m, name, guard.offset, strides, accept, move)
             bound = latch(m, accept, guard.bound, f"{name}_bound")
             per_lane = latch(m, accept, guard.per_lane, f"{name}_lanes")
-            real &= real_lanes(m, f"{name}_real", position, bound, per_lane, lanes)
+            real &= real_lanes(m, points, f"{name}_real", position, bound, per_lane, lanes)
         cycles = latency.OPERAND_CYCLES - 1 - GUARD_CYCLES
-        m.d.comb += self.real.eq(delay(m, real, "guards_hold", cycles))
+        m.d.comb += self.real.eq(points.delay(real, "guards_hold", cycles, stage=GUARD_CYCLES))

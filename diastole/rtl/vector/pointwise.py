@@ -1,6 +1,6 @@
 """Runs `Vector`: the lanes, the reduction across them, and the write of each result."""
 
-from amaranth import Cat, Module, Mux, Value
+from amaranth import Cat, Const, Module, Mux, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -8,11 +8,15 @@ from diastole.dsa import isa, latency
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.memories import table_sram
 from diastole.rtl import fields, ports
+from diastole.rtl.gating import Stages
 from diastole.rtl.library import Platform
-from diastole.rtl.logic import delay, latch, low_ones, pick, pieces, wire
+from diastole.rtl.logic import any_of, delay, latch, low_ones, one_of, pick, pieces, wire
 from diastole.rtl.vector.lane import COMBINE_STAGE, SOURCES, Finisher, Lane, combine
 from diastole.rtl.vector.points import EVENTS, Points
 from diastole.rtl.vector.unit import TABLE_FILL, unit_members
+
+_TO_OPERANDS = latency.OPERAND_CYCLES - 1
+"""From a point's events to its operands."""
 
 
 class Pointwise(wiring.Component):
@@ -38,27 +42,29 @@ class Pointwise(wiring.Component):
         wiring.connect(m, points.vector_read, wiring.flipped(self.vector_read))
 
         # Everything about a point travels beside it: to the combine stage, then to the reduction.
-        cycles = latency.OPERAND_CYCLES - 1 + COMBINE_STAGE
-        active = delay(m, points.active, "active", cycles)
+        cycles = _TO_OPERANDS + COMBINE_STAGE
+        stages = Stages(m, "point", points.events.valid, hardware.clock_gating)
+        active = stages.delay(points.active, "active", cycles)
         events = EVENTS(delay(m, points.events.as_value(), "events", cycles + 1, reset=True))
         reduce = latch(m, self.accept, vector.reduce, "reduce")
-        values = self._lanes(m, vector, points, reduce, active, events)
+        values = self._lanes(m, vector, points, stages, reduce, active, events)
         marks = delay(m, Cat(events.emits, events.ends), "marks", reset=True)
-        count = delay(m, active, "count", latency.LANE_CYCLES - COMBINE_STAGE)
-        cycles = latency.OPERAND_CYCLES - 1 + latency.LANE_CYCLES
-        address = delay(m, points.out_address, "address", cycles)
+        count = stages.delay(active, "count", latency.LANE_CYCLES - COMBINE_STAGE, stage=cycles)
+        cycles = _TO_OPERANDS + latency.LANE_CYCLES
+        address = stages.delay(points.out_address, "address", cycles)
 
         across = latch(m, self.accept, vector.across_lanes, "across")
         cycles = latency.tree_cycles(hardware)
-        values[0] = Mux(across, _reduce_across(m, reduce, values, cycles), values[0])
+        tree = Stages(m, "tree", across & marks[0], hardware.clock_gating)
+        values[0] = Mux(across, _reduce_across(tree, reduce, values, cycles), values[0])
         marks = Mux(
             across, delay(m, Mux(across, marks, 0), "late_marks", cycles, reset=True), marks
         )
-        address = Mux(across, delay(m, address, "late_address", cycles), address)
+        address = Mux(across, tree.delay(address, "late_address", cycles), address)
 
         look = delay(m, marks[0], "look", reset=True)
         keep = delay(m, look, "keep", reset=True)
-        results = self._finish(m, vector, values, look, keep)
+        results = self._finish(m, vector, values, Cat(marks[0], look, keep))
         cycles = latency.FINISH_CYCLES - 1
         address = latch(m, keep, delay(m, address, "kept_address", cycles), "result_address")
         count = latch(
@@ -67,15 +73,25 @@ class Pointwise(wiring.Component):
         self._write(
             m, vector, points, delay(m, keep, "writes", reset=True), results, address, count
         )
-        cycles = latency.FINISH_CYCLES + latency.VECTOR_WRITE_CYCLES
-        m.d.comb += self.done.eq(delay(m, marks[1], "ending", cycles, reset=True))
+        self._end(m, marks[1], points.later_windows)
         return m
+
+    def _end(self, m: Module, last_result: Value, later_windows: Value) -> None:
+        """Pulse `done` once there has been room for every window of the last result."""
+        cycles = latency.VECTOR_WRITE_CYCLES
+        ending = delay(m, last_result, "ending", latency.FINISH_CYCLES + cycles, reset=True)
+        ends = []
+        for part, longer in enumerate(later_windows[1:]):
+            ends.append(ending & ~longer)
+            ending = delay(m, ending & longer, f"ending{part}", cycles, reset=True)
+        m.d.comb += self.done.eq(any_of([*ends, ending]))
 
     def _lanes(
         self,
         m: Module,
         vector: fields.Fields,
         points: Points,
+        stages: Stages,
         reduce: Value,
         active: Value,
         events: Value,
@@ -86,10 +102,17 @@ class Pointwise(wiring.Component):
             for name in ("pad", "alu", "lift", "product", "combine")
         }
         active = wire(m, low_ones(active, hardware.vector_lanes), "active_mask")
+        used = Const(-1, hardware.vector_lanes)
+        if hardware.clock_gating:
+            full, last = (low_ones(n, len(used)) for n in (vector.lanes.full, vector.lanes.last))
+            used = latch(m, self.accept, full | last, "used_lanes")
         values = []
         for number in range(hardware.vector_lanes):
-            lane = m.submodules[f"lane{number}"] = Lane()
-            in_first = 4 * number < hardware.window_bytes
+            lane = m.submodules[f"lane{number}"] = Lane(hardware.clock_gating)
+            if hardware.clock_gating:
+                # An unused lane still gives its identity to a reduction across the lanes.
+                *early, late = (stages.valid(_TO_OPERANDS + n) for n in range(len(lane.stages)))
+                m.d.comb += lane.stages.eq(Cat(Mux(used[number], Cat(early), 0), late))
             m.d.comb += [getattr(lane, name).eq(value) for name, value in settings.items()]
             m.d.comb += [
                 immediate.eq(getattr(vector, name).place.address)
@@ -98,9 +121,9 @@ class Pointwise(wiring.Component):
             m.d.comb += [
                 lane.load.eq(self.accept),
                 lane.window.eq(points.windows[number]),
-                lane.take_window.eq(points.take_first | (0 if in_first else points.take_second)),
+                lane.take_window.eq(Mux(used[number], points.take_window[number], 0)),
                 lane.vector.eq(self.vector_read.data[number]),
-                lane.take_vector.eq(points.take_vector),
+                lane.take_vector.eq(Mux(used[number], points.take_vector, 0)),
                 lane.real.eq(points.real[number]),
                 lane.reduce.eq(reduce),
                 lane.active.eq(active[number]),
@@ -111,21 +134,21 @@ class Pointwise(wiring.Component):
         return values
 
     def _finish(
-        self, m: Module, vector: fields.Fields, values: list[Value], look: Value, keep: Value
+        self, m: Module, vector: fields.Fields, values: list[Value], stages: Value
     ) -> list[Value]:
         low = latch(m, self.accept, Mux(vector.low < vector.high, vector.low, vector.high), "low")
         high = latch(m, self.accept, vector.high, "high")
         lookup = latch(m, self.accept, vector.lookup, "lookup")
         results = []
         for number, value in enumerate(values):
-            finisher = m.submodules[f"finisher{number}"] = Finisher(table_sram(self._hardware))
+            finisher = Finisher(table_sram(self._hardware), self._hardware.clock_gating)
+            m.submodules[f"finisher{number}"] = finisher
             m.d.comb += [
                 finisher.value.eq(value),
                 finisher.low.eq(low),
                 finisher.high.eq(high),
                 finisher.lookup.eq(lookup),
-                finisher.look.eq(look),
-                finisher.keep.eq(keep),
+                finisher.stages.eq(stages),
                 finisher.fill.eq(self.fill.enable),
                 finisher.fill_index.eq(self.fill.index),
                 finisher.fill_value.eq(self.fill.value),
@@ -143,7 +166,7 @@ class Pointwise(wiring.Component):
         address: Value,
         count: Value,
     ) -> None:
-        """Write the results, which stay in place until a second window has had its turn."""
+        """Write the results, which stay in place until each of their windows has had its turn."""
         hardware, accept, out = self._hardware, self.accept, vector.out
         wide = latch(m, accept, out.place.wide, "out_wide")
         port = self.vector_write
@@ -156,27 +179,36 @@ class Pointwise(wiring.Component):
         ]
 
         port, port_bytes = self.write, len(self.write.mask)
-        soon = delay(m, writes & points.writes_twice, "second_soon", reset=True)
-        second = wire(m, Mux(points.shared, delay(m, soon, "second_late"), soon), "second")
+        turns = [writes & ~wide]
+        for part, exists in enumerate(points.later_windows, 1):
+            soon = delay(m, turns[-1] & exists, f"window{part}_soon", reset=True)
+            late = delay(m, soon & points.shared, f"window{part}_late", reset=True)
+            turns.append(wire(m, soon & ~points.shared | late, f"window{part}"))
+        part = wire(m, one_of(turns, map(Const, range(len(turns)))), "window_number")
         storage = latch(m, accept, out.storage, "out_storage")
         packings = [Cat(result[:bits] for result in results) for bits in (8, 16, 32)]
         windows = pieces(pick(m, storage, packings, "packed"), 8 * port_bytes)
         masks = pieces(low_ones(count << storage, 4 * hardware.vector_lanes), port_bytes)
-        address = (address + Mux(second, port_bytes, 0))[: len(address)]
+        address = (address + part * port_bytes)[: len(address)]
         banks = latch(m, accept, fields.scratchpad_banks(out.place, hardware), "out_banks")
+        requests = Stages(m, "write", wire(m, any_of(turns), "writing"), hardware.clock_gating)
         m.d.comb += [
-            port.enable.eq(delay(m, writes & ~wide | second, "write_enable", reset=True)),
-            port.address.eq(delay(m, address, "write_address")),
-            port.banks.eq(delay(m, banks, "write_banks")),
-            port.data.eq(delay(m, Mux(second, windows[-1], windows[0]), "write_data")),
-            port.mask.eq(delay(m, Mux(second, masks[-1], masks[0]), "write_mask")),
+            port.enable.eq(delay(m, requests.valid(0), "write_enable", reset=True)),
+            port.address.eq(requests.delay(address, "write_address")),
+            port.banks.eq(requests.delay(banks, "write_banks")),
+            port.data.eq(requests.delay(pick(m, part, windows, "window_data"), "write_data")),
+            port.mask.eq(requests.delay(pick(m, part, masks, "window_mask"), "write_mask")),
         ]
 
 
-def _reduce_across(m: Module, operation: Value, values: list[Value], cycles: int) -> Value:
+def _reduce_across(tree: Stages, operation: Value, values: list[Value], cycles: int) -> Value:
     """All of `values` combined, `cycles` later."""
+    level = 0
     while len(values) > 1:
-        pairs = enumerate(zip(values[0::2], values[1::2], strict=True))
-        values = [delay(m, combine(operation, *pair), f"tree{cycles}_{n}") for n, pair in pairs]
-        cycles -= 1
-    return delay(m, values[0], "tree", cycles)
+        pairs = zip(values[0::2], values[1::2], strict=True)
+        values = [
+            tree.delay(combine(operation, *pair), f"tree{level}_{number}", stage=level)
+            for number, pair in enumerate(pairs)
+        ]
+        level += 1
+    return tree.delay(values[0], "tree", cycles - level, stage=level)

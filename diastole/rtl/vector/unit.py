@@ -8,6 +8,7 @@ from diastole.dsa.formats import WORD_BITS, instruction_format
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.isa import TABLE_ENTRIES, Instruction, Storage
 from diastole.dsa.latency import VECTOR_SETUP_CYCLES
+from diastole.dsa.traffic import windows
 from diastole.rtl import ports
 from diastole.rtl.logic import delay, wire
 
@@ -26,6 +27,11 @@ def unit_members(kind: type[Instruction], hardware: Hardware) -> dict[str, wirin
     }
 
 
+def most_windows(hardware: Hardware) -> int:
+    """The windows of the longest operand: an int32 for each lane."""
+    return windows(4 * hardware.vector_lanes, hardware)
+
+
 class Pace:
     """Steps from `VECTOR_SETUP_CYCLES` after `accept` until `finish`.
 
@@ -42,7 +48,8 @@ class Pace:
 
 
 def element(window: Value, storage: Value, lane: int) -> Value:
-    """A lane's int32 from a window. Lanes beyond an int32 window take theirs from the next."""
-    word = window.word_select(lane % (len(window) // 32), 32).as_signed()
-    half, byte = (window.word_select(lane, bits).as_signed() for bits in (16, 8))
+    """A lane's int32 from a window. Lanes beyond the window take theirs from a later one."""
+    byte, half, word = (
+        window.word_select(lane % (len(window) // bits), bits).as_signed() for bits in (8, 16, 32)
+    )
     return Mux(storage == Storage.I8, byte, Mux(storage == Storage.I16, half, word))
