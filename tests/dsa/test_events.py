@@ -32,7 +32,7 @@ def test_nested_repeats_multiply_without_being_unrolled():
     total = count_events(program(nest)).total
     assert total.bytes_loaded == 60 * 10**15
     assert total.bytes_stored == 7 * 10**9
-    assert total.bus_beats - total.fetch_beats == 6 * 10**15 + 10**9
+    assert total.beats_by_buffer()["workspace"] == 6 * 10**15 + 10**9
 
 
 def test_layers_are_counted_apart():

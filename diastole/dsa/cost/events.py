@@ -12,6 +12,8 @@ from diastole.dsa.formats import WORD_BYTES, instruction_format, paging
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.program import Program
 
+_BEATS = {region: f"{region.name.lower()}_beats" for region in isa.Region}
+
 
 class Events(NamedTuple):
     """Counts of the things that take energy.
@@ -38,10 +40,13 @@ class Events(NamedTuple):
     bytes_loaded: int = 0
     bytes_stored: int = 0
     """Like the bytes loaded, those that the instruction asks for."""
-    bus_beats: int = 0
-    """Of loads, stores and the program's fetch. They move whole beats, whatever they ask for."""
     fetch_beats: int = 0
-    """The part of the bus beats that fetches pages of the program."""
+    """Bus beats that fetch pages of the program."""
+    constants_beats: int = 0
+    workspace_beats: int = 0
+    inputs_beats: int = 0
+    outputs_beats: int = 0
+    """Bus beats by region. A transfer moves whole beats, whatever it asks for."""
     filter_macs: int = 0
     """The part of the MACs that filters do: each tap at each point that streams past it."""
     cell_cycles: int = 0
@@ -52,6 +57,15 @@ class Events(NamedTuple):
     store_cycles: int = 0
     """Like those of loads: a cycle a beat and the pipeline's length, but no wait for the memory."""
     dispatch_cycles: int = 0
+
+    def beats_by_buffer(self) -> dict[str, int]:
+        """The bus beats of each of `system.BUFFERS`."""
+        regions = {region.name.lower(): getattr(self, _BEATS[region]) for region in isa.Region}
+        return {"program": self.fetch_beats, **regions}
+
+    @property
+    def bus_beats(self) -> int:
+        return sum(self.beats_by_buffer().values())
 
 
 @dataclass(frozen=True)
@@ -99,7 +113,7 @@ def _engine_events(instruction: isa.Instruction, hardware: Hardware) -> Events:
             return Events(
                 scratchpad_writes=beats,
                 bytes_loaded=prod(instruction.counts) * instruction.run_bytes,
-                bus_beats=beats,
+                **{_BEATS[instruction.region]: beats},
                 load_cycles=beats + latency.LOAD_ADDRESS_CYCLES + latency.LOAD_WRITE_CYCLES,
             )
         case isa.Store():
@@ -107,7 +121,7 @@ def _engine_events(instruction: isa.Instruction, hardware: Hardware) -> Events:
             return Events(
                 scratchpad_reads=beats,
                 bytes_stored=prod(instruction.counts) * instruction.run_bytes,
-                bus_beats=beats,
+                **{_BEATS[instruction.region]: beats},
                 store_cycles=beats + latency.STORE_DATA_CYCLES + latency.STORE_RESPONSE_CYCLES,
             )
         case isa.Transpose():
@@ -155,7 +169,7 @@ def _fetched_pages(instructions: Sequence[isa.Instruction], hardware: Hardware) 
 
 def _fetch(pages: Iterable[int], hardware: Hardware) -> Events:
     beats = sum(pages) * paging(hardware).page_words * WORD_BYTES // hardware.bus_bytes
-    return Events(bus_beats=beats, fetch_beats=beats, load_cycles=beats)
+    return Events(fetch_beats=beats, load_cycles=beats)
 
 
 def _sum(parts: Iterable[Events]) -> Events:
