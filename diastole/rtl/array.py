@@ -220,10 +220,7 @@ class Array(wiring.Component):
         """
         rows = [self.feed.filter]
         for row in range(self._hardware.rows - 1):
-            filled = data_register(1, f"filled{row}")
-            with m.If(swap[row]):
-                m.d.sync += filled.eq(0)
-            with m.Elif(points.valid(row)):
-                m.d.sync += filled.eq(rows[-1])
+            changes = swap[row] | points.valid(row)
+            filled = latch(m, changes, rows[-1] & ~swap[row], f"filled{row}")
             rows.append(delay(m, rows[-1] & filled, f"filtering{row + 1}"))
         return Cat(rows)
