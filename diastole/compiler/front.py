@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from diastole.compiler.dsl.workload import Workload
+from diastole.compiler.graph.mapping import Datapath
 from diastole.compiler.graph.stages import Graph
 from diastole.compiler.nest.lowering import lower
 from diastole.compiler.nest.nest import Nest
 from diastole.compiler.options import Options
-from diastole.compiler.passes import GraphPass, array_shape, graph_passes
+from diastole.compiler.passes import GraphPass, graph_passes
 from diastole.dsa.hardware import Hardware
 
 REMEMBERED_SHAPES = 128
@@ -51,9 +52,8 @@ def lower_workload(
                 results.graphs[passes[:count]] = passes[count - 1](source)
         unmapped = results.graphs[passes[:-1]]
         graph = passes[-1](unmapped)
-        shape = array_shape(hardware, options)
         if len(results.lowered) >= REMEMBERED_SHAPES:
             del results.lowered[next(iter(results.lowered))]
-        nests = tuple(lower(stage, shape) for stage in graph.stages)
+        nests = lower(graph, Datapath.of(hardware, options.pack))
         results.lowered[passes] = Lowered(graph, nests, unmapped)
     return results.lowered[passes]

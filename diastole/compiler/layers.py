@@ -63,7 +63,7 @@ class LayerReport:
 
 
 def _engine(stages: list[Stage]) -> str:
-    return "matrix" if any(stage.mapped.stationary for stage in stages) else "vector"
+    return "matrix" if any(stage.uses_array for stage in stages) else "vector"
 
 
 def inspect_workload(workload: Workload, hardware: Hardware | None = None) -> tuple[LayerInfo, ...]:

@@ -12,7 +12,8 @@ from weakref import WeakKeyDictionary
 
 from diastole.compiler.graph.build import build_graph
 from diastole.compiler.graph.fusion import fuse
-from diastole.compiler.graph.layout import Layouts, Shape
+from diastole.compiler.graph.layout import Layouts
+from diastole.compiler.graph.mapping import Datapath
 from diastole.compiler.graph.slicing import slice_stage
 from diastole.compiler.graph.stages import Graph
 from diastole.compiler.options import Options
@@ -53,7 +54,7 @@ def graph_passes(
         # Last: it ties axes to rows and lanes, which no later rewrite could keep.
         _pass(
             lay_out,
-            shape=array_shape(hardware, options),
+            datapath=Datapath.of(hardware, options.pack),
             default=_STATIONARY[options.dataflow],
             stationary=tuple(stationary.items()),
         ),
@@ -63,10 +64,6 @@ def graph_passes(
 
 def _pass(function: Callable[..., Graph], **settings: Hashable) -> GraphPass:
     return GraphPass(function, tuple(settings.items()))
-
-
-def array_shape(hardware: Hardware, options: Options) -> Shape:
-    return Shape(hardware.rows, hardware.cols, hardware.vector_lanes, options.pack)
 
 
 def _pool_points(hardware: Hardware, options: Options) -> int:
@@ -86,8 +83,8 @@ _LAYOUTS: WeakKeyDictionary[Graph, Layouts] = WeakKeyDictionary()
 
 
 def lay_out(
-    graph: Graph, shape: Shape, default: str, stationary: tuple[tuple[str, str], ...]
+    graph: Graph, datapath: Datapath, default: str, stationary: tuple[tuple[str, str], ...]
 ) -> Graph:
     if graph not in _LAYOUTS:
         _LAYOUTS[graph] = Layouts(graph)
-    return _LAYOUTS[graph].on(shape, default, dict(stationary))
+    return _LAYOUTS[graph].on(datapath, default, dict(stationary))

@@ -112,7 +112,7 @@ def tiled_constant(
     loops = packed_order(operand, contiguous)
     axes = [axis for loop in loops for axis in nest.loops[loop].axes[::-1]]
     extents = [nest.loops[loop].extent for loop in loops]
-    dtype = next(kind for kind in ir.DType if kind.size_bytes == operand.element_bytes)
+    dtype = next(kind for kind in ir.DType if 8 * kind.size_bytes == operand.bits)
     values = constant(operand.name, operand.ref, axes, dtype).data.reshape(extents)
     sides = [tiles.get(loop, extent) for loop, extent in zip(loops, extents, strict=True)]
     if any(short := [-extent % side for extent, side in zip(extents, sides, strict=True)]):
@@ -123,4 +123,4 @@ def tiled_constant(
     outer = [2 * loops.index(loop) for loop in (*tiles, *(n for n in loops if n not in tiles))]
     blocks = values.reshape(split).transpose([*outer, *range(1, len(split), 2)])
     blocks = blocks.reshape(-1, int(np.prod(sides)))
-    return np.pad(blocks, [(0, 0), (0, block_bytes // operand.element_bytes - blocks.shape[1])])
+    return np.pad(blocks, [(0, 0), (0, block_bytes // dtype.size_bytes - blocks.shape[1])])

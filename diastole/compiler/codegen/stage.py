@@ -1,6 +1,5 @@
 """The loops over one stage's tiles."""
 
-import dataclasses
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,9 +8,7 @@ from diastole.compiler.codegen.memory import ExternalMemory
 from diastole.compiler.codegen.tile import Tile
 from diastole.compiler.codegen.transfers import Transfers
 from diastole.compiler.dsl import ir
-from diastole.compiler.nest.nest import Access, Step, Use
-from diastole.compiler.nest.passes import Pass
-from diastole.dsa import isa
+from diastole.compiler.nest.nest import Access, Use
 
 
 class Leftovers(NamedTuple):
@@ -92,52 +89,20 @@ class StageEmitter:
             return
         flipped: set[int] = set()
         self._load(self._at(level), flipped)
-        nest = self.nest
-        merged = self._merged_reduction()
-        if nest.reduced and not merged:
+        if compute.reduces_apart(self.tile):
             self._reduce(level, first=True)
         self._load(self.late, flipped)
-        for step in merged or nest.outer:
-            self.emit(compute.vector(self.tile, step))
-        if nest.lane is not None and nest.transposed is not None:
-            for instruction in compute.transpositions(self.tile, nest.lane, nest.transposed):
-                self.emit(instruction)
+        compute.emit_result(self.tile)
         if not self.tile.planner.room.resident[self.result]:
             self.emit(self.transfers.move(self.result, fence=False, flip=False))
 
-    def _merged_reduction(self) -> tuple[Step, ...]:
-        """The stage's steps, if its reduction is whole and can write the result itself."""
-        inner, outer = self.nest.inner, self.nest.outer
-        whole = self.spatial_levels == len(self.tiling.tiled)
-        if not (inner and whole and len(outer) == 1 and outer[0].operation.only_clamps):
-            return ()
-        last = outer[0].operation
-        made = dataclasses.replace(
-            inner[-1].operation, low=last.low, high=last.high, table=last.table
-        )
-        return (*inner[:-1], dataclasses.replace(inner[-1], operation=made, out=outer[0].out))
-
     def _reduce(self, level: int, first: bool) -> None:
-        nest, tile = self.nest, self.tile
         if level < len(self.tiling.tiled):
             for start in self._tiles(level, peel=first):
                 self._load(self._at(level + 1), set())
                 self._reduce(level + 1, first and not start)
-        elif nest.product:
-            self.emit(compute.matrix(tile, *nest.product, first))
-        elif first or nest.partial is None:
-            for step in nest.inner:
-                self.emit(compute.vector(tile, step))
         else:
-            *before, last = nest.inner
-            merge = Pass(last.operation.out, combine=last.operation.reduce)
-            sources = (last.out, None, None, None, nest.partial)
-            for step in before:
-                self.emit(compute.vector(tile, step))
-            self.emit(compute.vector(tile, dataclasses.replace(last, out=nest.partial)))
-            self.emit(
-                compute.vector(tile, Step(merge, sources, last.out, last.loops[last.reduced :], 0))
-            )
+            compute.emit_reduction(self.tile, first)
 
     def _at(self, level: int) -> list[int]:
         return [n for n in self.loaded if self.tiling.levels[n] == level and n not in self.late]
@@ -157,6 +122,4 @@ class StageEmitter:
             self.emit(self.transfers.move(number, fence, buffer.phase not in flipped))
             flipped.add(buffer.phase)
             if number == self.nest.table:
-                place = isa.Place(buffer.address, buffer.first_bank, buffer.bank_count)
-                storage = compute.STORAGE[operand.element_bytes // isa.TABLE_ENTRIES]
-                self.emit(isa.Table(place, storage))
+                self.emit(compute.table(self.tile, number))

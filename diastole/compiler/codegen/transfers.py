@@ -21,7 +21,7 @@ class Transfers:
         """Bring an operand's tile in, or the result's out."""
         tile = self.tile
         operand, buffer = tile.nest.operands[number], tile.buffers[number]
-        shape, size = tile.tiling.footprints[number], operand.element_bytes
+        shape, size = tile.tiling.footprints[number], operand.size_bytes
         around, address = tile.around(number), buffer.address
         loops: tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
         if operand.packed:
@@ -40,25 +40,25 @@ class Transfers:
             first = operand.offset + sum(
                 tile.starts[loop] * operand.strides[loop] for loop in around
             )
-            address += shape.origin * size
+            address += size(shape.origin)
             for loop in operand.loops:
                 if operand.strides[loop] < 0:
                     first += operand.strides[loop] * (extents[loop] - 1)
-                    address += shape.strides[loop] * (extents[loop] - 1) * size
-            start = home.offset + first * size
-            moves = [operand.strides[n] * tile.tiling.tiles[n] * size for n in tile.repeating]
+                    address += size(shape.strides[loop] * (extents[loop] - 1))
+            start = home.offset + size(first)
+            moves = [size(operand.strides[n] * tile.tiling.tiles[n]) for n in tile.repeating]
             run, sides = shape.dimensions[0].length(extents), shape.dimensions[1:]
             loops = (
                 padded([side.length(extents) for side in sides], isa.TRANSFER_LOOPS, 1),
-                padded([side.stride * size for side in sides], isa.TRANSFER_LOOPS),
-                padded([side.pitch * size for side in sides], isa.TRANSFER_LOOPS),
+                padded([size(side.stride) for side in sides], isa.TRANSFER_LOOPS),
+                padded([size(side.pitch) for side in sides], isa.TRANSFER_LOOPS),
             )
         offset, register = tile.assembler.offset(start, moves)
         place = isa.Place(address, buffer.first_bank, buffer.bank_count, 0, buffer.phase)
-        taken = beats(run * size, start, [*loops[1], *moves], tile.hardware.bus_bytes)
+        taken = beats(size(run), start, [*loops[1], *moves], tile.hardware.bus_bytes)
         kind = isa.Store if operand.use is Use.RESULT else isa.Load
         return kind(
-            home.region, offset, register, home.end, place, run * size, taken, *loops,
+            home.region, offset, register, home.end, place, size(run), taken, *loops,
             fence=fence, flip=buffer.phase if flip else 0,
         )  # fmt: skip
 

@@ -94,7 +94,7 @@ class Choices:
         natural = tuple(n for n in range(len(nest.loops)) if n not in nest.reduced)
         if not nest.product:
             return [natural + nest.reduced]
-        streamed = nest.operands[nest.product[0].operand].strides
+        streamed = nest.operands[nest.product.streamed.operand].strides
         by_input = sorted(natural, key=lambda loop: (not streamed[loop], loop in nest.streamable))
         by_weights = sorted(natural, key=lambda loop: (loop in nest.streamable, not streamed[loop]))
         return list(dict.fromkeys((*order, *nest.reduced) for order in (by_input, by_weights)))
@@ -108,7 +108,7 @@ class Choices:
         keep: list[int | None] = []
         for operand in self.nest.operands:
             elements = math.prod(self.planner.extents[loop] for loop in operand.loops)
-            size = elements * operand.element_bytes
+            size = operand.size_bytes(elements)
             small = operand.use is Use.VECTOR and elements < every and size <= left
             keep.append(self.orders[0][0] if small else None)
             left -= size * small

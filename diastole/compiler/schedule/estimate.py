@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from diastole.compiler.nest.nest import Access, Slot, Step, Use
+from diastole.compiler.nest.nest import Access, Slot, Transposition, Use, VectorStep
 from diastole.compiler.schedule.footprint import beats
 from diastole.compiler.schedule.plan import DOUBLE, Planner, Pool, Tiling
 from diastole.dsa import isa, latency
@@ -94,15 +94,15 @@ class Estimator:
         if self.planner.room.resident[number]:
             return 0, 0.0, 0.0
         operand, shape = self.nest.operands[number], tiling.footprints[number]
-        size, bus = operand.element_bytes, self.hardware.bus_bytes
+        size, bus = operand.size_bytes, self.hardware.bus_bytes
         count, share = 1, 1.0
-        strides = [side.stride * size for side in shape.dimensions[1:]]
+        strides = [size(side.stride) for side in shape.dimensions[1:]]
         for loop in tiling.tiled[: tiling.levels[number]]:
             count *= tiling.trips[loop]
             if operand.strides[loop] and not operand.packed:
-                strides.append(operand.strides[loop] * tiling.tiles[loop] * size)
+                strides.append(size(operand.strides[loop] * tiling.tiles[loop]))
                 share *= self.planner.extents[loop] / (tiling.trips[loop] * tiling.tiles[loop])
-        run = beats(shape.run * size, operand.offset * size, strides, bus)
+        run = beats(size(shape.run), size(operand.offset), strides, bus)
         one = shape.size // shape.run * run * self.beat_cycles + 2
         return count, count * one * share, one
 
@@ -128,12 +128,14 @@ class Estimator:
 
     def _vector(self, tiling: Tiling, tiles: int, chunks: int) -> float:
         nest, lanes = self.nest, self.hardware.vector_lanes
+        kind = nest.kind
+        wide = (kind.down, kind.across) if isinstance(kind, Transposition) else (nest.lane,)
         counts = [
-            self._steps(loop, tiling, lanes if loop in (nest.lane, nest.transposed) else 1) / trips
+            self._steps(loop, tiling, lanes if loop in wide else 1) / trips
             for loop, trips in enumerate(tiling.trips)
         ]
-        if nest.lane is not None and nest.transposed is not None:
-            side = min(lanes, max(tiling.tiles[nest.lane], tiling.tiles[nest.transposed]))
+        if isinstance(kind, Transposition):
+            side = min(lanes, max(tiling.tiles[kind.down], tiling.tiles[kind.across]))
             return tiles * ((math.prod(counts) + 1) * side + self.pass_overhead)
         spill = any(tiling.spilled)
         cycles = chunks * sum(self._pass(step, counts, spill) for step in nest.inner)
@@ -143,7 +145,7 @@ class Estimator:
             cycles += (chunks - tiles) * (2 * results + self.pass_overhead)
         return cycles * (2 if spill else 1)
 
-    def _pass(self, step: Step, counts: Sequence[float], spill: bool) -> float:
+    def _pass(self, step: VectorStep, counts: Sequence[float], spill: bool) -> float:
         reads = self._sources(step, spill)
         outer = math.prod(counts[loop] for loop in step.loops)
         cycles, moved = self.pass_overhead + 4.0, 0
@@ -159,7 +161,7 @@ class Estimator:
                 outer /= counts[loop]
         return cycles
 
-    def _sources(self, step: Step, spill: bool) -> list[tuple[int, int, int]]:
+    def _sources(self, step: VectorStep, spill: bool) -> list[tuple[int, int, int]]:
         """For each source: its loops as a mask, and its cycles on each of the two ports."""
         key = id(step), spill
         if key not in self._reads:
@@ -171,7 +173,7 @@ class Estimator:
                     reads.append((mask, wide, 0) if spill else (mask, 0, 1))
                 elif isinstance(source, Access):
                     operand = self.nest.operands[source.operand]
-                    splits = operand.element_bytes == 4 and self.nest.lane in operand.loops
+                    splits = operand.bits == 32 and self.nest.lane in operand.loops
                     reads.append((sum(1 << n for n in operand.loops), wide if splits else 1, 0))
         return self._reads[key]
 

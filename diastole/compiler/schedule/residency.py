@@ -126,9 +126,7 @@ class Residency:
         sizes: dict[tuple[Use, int], int] = {}
         for operand in nest.operands:
             if operand.tensor not in self.banks and operand.tensor is not also:
-                size = operand.element_bytes * math.prod(
-                    nest.loops[n].extent for n in operand.loops
-                )
+                size = operand.size_bytes(math.prod(nest.loops[n].extent for n in operand.loops))
                 once = isinstance(operand.tensor, ir.Constant) and size <= hardware.bank_bytes
                 key = operand.use, SINGLE if once else DOUBLE
                 sizes[key] = sizes.get(key, 0) + size

@@ -6,6 +6,7 @@ from typing import Any
 
 import tomli_w
 
+from diastole.compiler.graph.stages import OnArray
 from diastole.compiler.nest.nest import Nest, Role, Use
 from diastole.compiler.schedule.choices import Wishes, tile_sizes
 from diastole.compiler.schedule.plan import DOUBLE, SHARED, SINGLE, Schedule
@@ -57,8 +58,9 @@ def format_schedules(stages: Iterable[tuple[Nest, Schedule, Sequence[bool]]]) ->
         names = [loop.name for loop in nest.loops]
         moved = [(n, operand.name) for n, operand in enumerate(nest.operands) if not resident[n]]
         depths = {depth: word for word, depth in _BUFFERS.items()}
+        kind = nest.stage.kind
         settings = {
-            "stationary": nest.stage.mapped.stationary or None,
+            "stationary": kind.stationary if isinstance(kind, OnArray) else None,
             "on_chip": resident[-1],
             "tile": dict(zip(names, schedule.tiles, strict=True)),
             "order": [names[loop] for loop in schedule.order],
