@@ -25,12 +25,13 @@ from diastole.compiler.importers.load import load_workload
 from diastole.compiler.pipeline import compile_workload
 from diastole.compiler.workloads.builder import Builder
 from diastole.compiler.workloads.catalog import build
-from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
-from diastole.loop.space import DEFAULT_VARY
+from diastole.loop.design import Design
+from diastole.loop.space import DEFAULT_VARY, Space
 
 REF16 = Hardware()
-LEAST = Hardware(**{knob: min(values) for knob, values in DEFAULT_VARY.items()})
+SPACE = Space(Design(REF16), {k: v for k, v in DEFAULT_VARY.items() if k in REF16.knobs()})
+LEAST = SPACE.design((0,) * len(SPACE.shape)).hardware
 SAMPLED_POINTS = 24
 ZIGZAG = """
 import pathlib, zigzag.api
@@ -100,15 +101,11 @@ def scalesim(arguments: argparse.Namespace) -> None:
 
 def _sampled_points() -> list[Hardware]:
     """The default space's two corners and a seeded sample of the rest."""
-    points = [LEAST, Hardware(**{knob: max(values) for knob, values in DEFAULT_VARY.items()})]
+    points = [LEAST, SPACE.design(tuple(extent - 1 for extent in SPACE.shape)).hardware]
     pick = random.Random(0)
     while len(points) < SAMPLED_POINTS:
-        try:
-            points.append(
-                Hardware(**{k: pick.choice(values) for k, values in DEFAULT_VARY.items()})
-            )
-        except UserError:
-            continue
+        if design := SPACE.legal_design(tuple(map(pick.randrange, SPACE.shape))):
+            points.append(design.hardware)
     return points
 
 
