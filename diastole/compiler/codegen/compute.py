@@ -1,18 +1,90 @@
 """One tile's instructions for the matrix and vector engines."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
+from typing import assert_never
 
 from diastole.compiler.codegen.tile import Tile, padded
-from diastole.compiler.nest.nest import Access, Location, Slot, Step
+from diastole.compiler.nest.nest import (
+    Access,
+    Lanewise,
+    Location,
+    Product,
+    Slot,
+    Transposition,
+    VectorStep,
+)
+from diastole.compiler.nest.passes import Pass
 from diastole.dsa import isa
 
-STORAGE = {1: isa.Storage.I8, 2: isa.Storage.I16, 4: isa.Storage.I32}
+_STORAGE_BY_BITS = {8: isa.Storage.I8, 16: isa.Storage.I16, 32: isa.Storage.I32}
 
 
-def matrix(tile: Tile, x: Access, w: Access, first: bool) -> isa.Matrix:
-    """The tile's products. Those of the `first` tile of a reduction start the sums afresh."""
+def reduces_apart(tile: Tile) -> bool:
+    """Whether `emit_reduction` must be called for each tile of the reduced loops."""
+    return bool(tile.nest.reduced) and not _merged_reduction(tile)
+
+
+def emit_reduction(tile: Tile, first: bool) -> None:
+    """One tile of the reduced loops, into slot 0. The `first` starts afresh."""
+    match kind := tile.nest.kind:
+        case Product():
+            tile.assembler.emit(_matrix(tile, kind, first))
+        case Lanewise():
+            for step in kind.steps if first else _further_steps(kind):
+                tile.assembler.emit(_vector(tile, step))
+        case Transposition():
+            raise RuntimeError("compiler bug: a copy has reduced loops")
+        case _:
+            assert_never(kind)
+
+
+def emit_result(tile: Tile) -> None:
+    """All that follows the reduction, up to the result's buffer."""
+    match kind := tile.nest.kind:
+        case Product() | Lanewise():
+            for step in _merged_reduction(tile) or tile.nest.outer:
+                tile.assembler.emit(_vector(tile, step))
+        case Transposition():
+            for instruction in _transpositions(tile, kind.down, kind.across):
+                tile.assembler.emit(instruction)
+        case _:
+            assert_never(kind)
+
+
+def table(tile: Tile, number: int) -> isa.Table:
+    """Fill the lanes' tables from an operand's buffer."""
+    buffer, bits = tile.buffers[number], tile.nest.operands[number].bits // isa.TABLE_ENTRIES
+    place = isa.Place(buffer.address, buffer.first_bank, buffer.bank_count)
+    return isa.Table(place, _STORAGE_BY_BITS[bits])
+
+
+def _merged_reduction(tile: Tile) -> tuple[VectorStep, ...]:
+    """The stage's steps, if its reduction is whole and can write the result itself."""
+    inner, outer = tile.nest.inner, tile.nest.outer
+    whole = not any(loop in tile.nest.reduced for loop in tile.tiling.tiled)
+    if not (inner and whole and len(outer) == 1 and outer[0].operation.only_clamps):
+        return ()
+    last = outer[0].operation
+    made = dataclasses.replace(inner[-1].operation, low=last.low, high=last.high, table=last.table)
+    return (*inner[:-1], dataclasses.replace(inner[-1], operation=made, out=outer[0].out))
+
+
+def _further_steps(kind: Lanewise) -> tuple[VectorStep, ...]:
+    """Reduce a tile after the first apart, and combine that with the total so far."""
+    if kind.partial is None:
+        return kind.steps
+    *before, last = kind.steps
+    merge = Pass(last.operation.out, combine=last.operation.reduce)
+    a, e = last.out, kind.partial
+    combined = VectorStep(merge, (a, None, None, None, e), a, last.loops[last.reduced :], 0)
+    return (*before, dataclasses.replace(last, out=kind.partial), combined)
+
+
+def _matrix(tile: Tile, product: Product, first: bool) -> isa.Matrix:
+    x, w, depth = product.streamed, product.stationary, product.depth
     nest, tiling, hardware = tile.nest, tile.tiling, tile.hardware
     idle = isa.STREAM_LOOPS - len(tiling.stream)
     counts = [math.prod(tile.sizes[loop] for loop in run) for run in tiling.stream] + [1] * idle
@@ -35,20 +107,20 @@ def matrix(tile: Tile, x: Access, w: Access, first: bool) -> isa.Matrix:
         x_strides=per_step(x_strides),
         w=w_place,
         w_strides=per_step(w_strides)[isa.STREAM_LOOPS :],
-        w_row_stride=0 if nest.depth is None else w_strides[nest.depth],
+        w_row_stride=w_strides[depth],
         out=sums,
         out_strides=padded(out_strides, isa.MATRIX_LOOPS),
-        depth=tile.span(nest.depth, hardware.rows, tiling.passes, isa.STREAM_LOOPS),
+        depth=tile.span(depth, hardware.rows, tiling.passes, isa.STREAM_LOOPS),
         width=tile.span(nest.lane, hardware.cols, tiling.passes, isa.STREAM_LOOPS),
         reduce_loops=sum(loop in nest.reduced for loop in tiling.passes),
         accumulate=not first,
-        guards=tile.guards(x, steps, nest.depth),
+        guards=tile.guards(x, steps, depth),
         pad=x.pad,
         flip=tile.accumulator_phase if first else 0,
     )
 
 
-def vector(tile: Tile, step: Step) -> isa.Vector:
+def _vector(tile: Tile, step: VectorStep) -> isa.Vector:
     nest, lanes, made = tile.nest, tile.hardware.vector_lanes, step.operation
     lane = nest.lane if nest.lane in step.loops else None
     steps = [(loop, lanes if loop == lane else 1) for loop in step.loops]
@@ -61,7 +133,7 @@ def vector(tile: Tile, step: Step) -> isa.Vector:
             storage, place, along = tile.slots[location.number]
             strides = [along[loop] for loop in loops]
         else:
-            storage = STORAGE[nest.operands[location.operand].element_bytes]
+            storage = _STORAGE_BY_BITS[nest.operands[location.operand].bits]
             place, along = tile.place(location)
             strides = [along[loop] * unit for loop, unit in steps]
         in_scratchpad = storage is not isa.Storage.ACCUMULATOR
@@ -102,7 +174,7 @@ def vector(tile: Tile, step: Step) -> isa.Vector:
     )
 
 
-def transpositions(tile: Tile, down: int, across: int) -> Iterator[isa.Transpose]:
+def _transpositions(tile: Tile, down: int, across: int) -> Iterator[isa.Transpose]:
     """Whole blocks, then those at the edges. The source runs along `across`, the result `down`."""
     lanes, zeros = tile.hardware.vector_lanes, (0,) * len(tile.sizes)
 

@@ -73,9 +73,9 @@ class Tile:
         """Where the tile's first element is on chip, and the bytes per element along each loop."""
         number = access.operand
         shape, buffer = self.tiling.footprints[number], self.buffers[number]
-        size = self.nest.operands[number].element_bytes
-        strides = [stride * size for stride in shape.strides]
-        start = buffer.address + shape.origin * size + more_bytes
+        size = self.nest.operands[number].size_bytes
+        strides = [size(stride) for stride in shape.strides]
+        start = buffer.address + size(shape.origin) + more_bytes
         start += sum(shift * stride for shift, stride in zip(access.shift, strides, strict=True))
         around = self.around(number)
         inside = [0 if loop in around else stride for loop, stride in enumerate(strides)]

@@ -6,11 +6,10 @@ from diastole.compiler.dsl import ir
 from diastole.compiler.dsl.indices import combine
 from diastole.compiler.graph import affine
 from diastole.compiler.graph.folding import gathered
-from diastole.compiler.graph.stages import Ref, Stage, points, replace
+from diastole.compiler.graph.stages import Chain, Ref, Stage, points, replace
 from diastole.dsa.fixed import INT32_MAX
 from diastole.dsa.isa import GUARD_STRIDE_BITS
 
-Chain = tuple[ir.Axis, ...]
 Bound = tuple[ir.Index, int]
 MOST_GUARD_STRIDE = (1 << (GUARD_STRIDE_BITS - 1)) - 1
 

@@ -11,25 +11,27 @@ from dataclasses import dataclass
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph import contraction, relayout
-from diastole.compiler.graph.chains import Chain, grow, runs_along, widened
+from diastole.compiler.graph.chains import grow, runs_along, widened
 from diastole.compiler.graph.folding import fold_subexpressions
-from diastole.compiler.graph.stages import Graph, Mapped, Ref, Stage, points, replace
+from diastole.compiler.graph.mapping import Datapath
+from diastole.compiler.graph.stages import (
+    Chain,
+    Graph,
+    Kind,
+    OnArray,
+    OnTransposer,
+    OnVector,
+    Ref,
+    Stage,
+    points,
+    replace,
+)
 from diastole.dsa.errors import UserError
 
 STAGE_CYCLES = 200
 """About what it takes to start and finish one more stage."""
 OPERATIONS_PER_PASS = 3
 MOST_PACKED_VECTORS = 8
-
-
-@dataclass(frozen=True)
-class Shape:
-    """All that layout needs to know of the machine and the options."""
-
-    rows: int
-    cols: int
-    lanes: int
-    pack: bool
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,9 @@ class Layouts:
             for folded, stage in zip(self.graph.stages, graph.stages, strict=True)
         }
 
-    def on(self, shape: Shape, default: str, stationary: Mapping[str, str]) -> Graph:
+    def on(self, datapath: Datapath, default: str, stationary: Mapping[str, str]) -> Graph:
         """Map every stage. `stationary` names the operand by stage; `default` does for the rest."""
-        planner = _Planner(shape, self.forms)
+        planner = _Planner(datapath, self.forms)
 
         def place(stage: Stage) -> list[Stage]:
             asked = stationary.get(stage.name, "")
@@ -69,8 +71,8 @@ def _steps(extent: int, unit: int) -> int:
 
 
 class _Planner:
-    def __init__(self, shape: Shape, forms: Mapping[Stage, contraction.Form | None]) -> None:
-        self.shape, self.forms = shape, forms
+    def __init__(self, datapath: Datapath, forms: Mapping[Stage, contraction.Form | None]) -> None:
+        self.datapath, self.forms = datapath, forms
 
     def place(self, stage: Stage, stationary: str = "", insist: bool = False) -> list[Stage]:
         form = self.forms[stage] if stage in self.forms else contraction.array_form(stage)
@@ -83,7 +85,7 @@ class _Planner:
         before: list[Stage] = []
         if form is not None:
             choices = list(self._array_choices(form[1]))
-            extra = sum(STAGE_CYCLES + _work(other) / self.shape.lanes for other in form[0])
+            extra = sum(STAGE_CYCLES + _work(other) / self.datapath.lanes for other in form[0])
             # At a tie the array wins: it leaves the vector engine free for the rest of the stage.
             if insist or min(choice.cycles for choice in choices) + extra <= 1.25 * best.cycles:
                 allowed = [choice for choice in choices if stationary in ("", choice.stationary)]
@@ -94,7 +96,7 @@ class _Planner:
         """The chain from `axis` once the reads in `relaid` have been copied to suit it."""
         if axis is None:
             return ()
-        if not self.shape.pack and axis.extent % unit:
+        if not self.datapath.pack and axis.extent % unit:
             return (axis,)
         refs = [ref for ref in (*stage.refs, stage.target) if ref not in relaid]
         refs += [
@@ -118,7 +120,7 @@ class _Planner:
     ) -> float:
         rate = 1.0
         source = next((other for other, stride in ref.strides.items() if stride == 1), None)
-        lanes = self.shape.lanes
+        lanes = self.datapath.lanes
         if axis and source is axis:
             rate = min(axis.extent, lanes)
         elif axis and source and ref.tensor.dtype is ir.DType.I8:
@@ -131,7 +133,7 @@ class _Planner:
         return STAGE_CYCLES + relayout.copied_elements(ref, axis, keep_guards) / rate
 
     def _vector_choices(self, stage: Stage) -> Iterator[_Choice]:
-        lanes, work = self.shape.lanes, _work(stage)
+        lanes, work = self.datapath.lanes, _work(stage)
         if not stage.axes and not stage.reduced:
             yield _Choice(work, stage, None)
             return
@@ -167,7 +169,7 @@ class _Planner:
 
     def _neighbours(self, stage: Stage, chain: Chain, unit: int) -> Iterator[tuple[ir.Axis, int]]:
         """The axis just outside `chain`, with the factors of it that fill `unit` lanes best."""
-        if not self.shape.pack or len(chain) == len(stage.axes):
+        if not self.datapath.pack or len(chain) == len(stage.axes):
             return
         axis, inner = stage.axes[-1 - len(chain)], points(chain)
         most = MOST_PACKED_VECTORS * unit // inner
@@ -178,7 +180,7 @@ class _Planner:
                 yield axis, factor
 
     def _packed_lanes(self, stage: Stage, chain: Chain, work: float) -> Iterator[_Choice]:
-        lanes = self.shape.lanes
+        lanes = self.datapath.lanes
         for axis, factor in self._neighbours(stage, chain, lanes):
             split, inner = stage.split(axis, factor)
             packed = widened(split, (*chain, inner))
@@ -192,8 +194,8 @@ class _Planner:
         if not stage.axes or (w.guards and not isinstance(w.tensor, ir.Constant)):
             return
         last = stage.axes[-1]
-        chain = () if last in x.axes else self._chain(stage, last, (), self.shape.cols)
-        for axis, factor in self._neighbours(stage, chain, self.shape.cols):
+        chain = () if last in x.axes else self._chain(stage, last, (), self.datapath.cols)
+        for axis, factor in self._neighbours(stage, chain, self.datapath.cols):
             if axis in x.axes and axis not in w.axes:
                 packed, inner = contraction.side_by_side(stage, axis, factor)
                 yield from self._orientations(widened(packed, (*chain, inner)), "weights")
@@ -201,7 +203,7 @@ class _Planner:
     def _orientations(self, stage: Stage, stationary: str) -> Iterator[_Choice]:
         """The ways to stream the stage's first operand through its second."""
         x, w = contraction.operands(stage)
-        rows, cols, lanes = self.shape.rows, self.shape.cols, self.shape.lanes
+        rows, cols, lanes = self.datapath.rows, self.datapath.cols, self.datapath.lanes
         every = points((*stage.axes, *stage.pooled, *stage.reduced))
         streamed = points(axis for axis in (*stage.axes, *stage.pooled) if axis not in w.axes)
         after = _work(stage, after_reduction=True)
@@ -227,7 +229,7 @@ class _Planner:
                 yield _Choice(total, stage, lane, depth, stationary)
 
     def _build(self, choice: _Choice) -> list[Stage]:
-        stage, lane, shape = choice.stage, choice.lane, self.shape
+        stage, lane, datapath = choice.stage, choice.lane, self.datapath
         before: list[Stage] = []
         after: list[Stage] = []
 
@@ -237,8 +239,8 @@ class _Planner:
             return read
 
         if choice.transposed:
-            chains = [self._chain(stage, a, (), shape.lanes) for a in (lane, choice.transposed)]
-            return [dataclasses.replace(stage, mapped=Mapped(chains[0], transposed=chains[1]))]
+            chains = [self._chain(stage, a, (), datapath.lanes) for a in (lane, choice.transposed)]
+            return [dataclasses.replace(stage, kind=OnTransposer(*chains))]
         array = contraction.operands(stage) if choice.depth else None
         refs = stage.later_refs if array else stage.refs
         misfits = self._misfits(stage, lane, refs)
@@ -256,12 +258,12 @@ class _Planner:
             beside = [a for a in stage.axes if array and a not in array[0].axes and a is not lane]
             stage, copy = relayout.relay_result(stage, (*beside, lane))
             after = self.place(copy)
-        mapped = Mapped(
-            self._chain(stage, lane, (), shape.cols if array else shape.lanes),
-            self._chain(stage, choice.depth, (), shape.rows),
-            choice.stationary,
-        )
-        return [*before, dataclasses.replace(stage, mapped=mapped), *after]
+        lanes = self._chain(stage, lane, (), datapath.cols if array else datapath.lanes)
+        kind: Kind = OnVector(lanes)
+        if array:
+            depth = self._chain(stage, choice.depth, (), datapath.rows)
+            kind = OnArray(lanes, depth, choice.stationary)
+        return [*before, dataclasses.replace(stage, kind=kind), *after]
 
 
 def _can_stay(w: Ref, lane: ir.Axis | None) -> bool:

@@ -1,36 +1,57 @@
 """A graph as text."""
 
-from collections import Counter
-from collections.abc import Mapping
+import collections
+from collections.abc import Mapping, Sequence
+from typing import assert_never
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph import affine
-from diastole.compiler.graph.stages import Begin, Graph, Ref, Stage
+from diastole.compiler.graph.stages import (
+    Begin,
+    Chain,
+    Graph,
+    OnArray,
+    OnTransposer,
+    OnVector,
+    Ref,
+    Stage,
+)
 
 
 def format_graph(graph: Graph, on_chip: Mapping[ir.Tensor, range]) -> str:
     lines, depth = [], 0
     for item in graph.items:
         if isinstance(item, Stage):
-            lines += ["    " * depth + line for line in _stage(item, on_chip.get(item.out))]
+            own = _stage(item, graph.loops_around[item], on_chip.get(item.out))
+            lines += ["    " * depth + line for line in own]
         elif isinstance(item, Begin):
-            lines.append("    " * depth + f"repeat {item.count}:")
+            counter = f" as n{depth}" if item.counter else ""
+            lines.append("    " * depth + f"repeat {item.count}{counter}:")
             depth += 1
         else:
             depth -= 1
     return "\n".join(lines) + "\n"
 
 
-def _stage(stage: Stage, banks: range | None) -> list[str]:
+def _engine(stage: Stage) -> tuple[str, dict[str, Chain]]:
+    """Where a stage runs, and the axes that lie along each side of that engine."""
+    match kind := stage.kind:
+        case OnVector():
+            return "vector engine", {"lanes": kind.lanes}
+        case OnArray():
+            return f"array, {kind.stationary} stationary", {"lanes": kind.lanes, "rows": kind.depth}
+        case OnTransposer():
+            return "vector engine", {"lanes": kind.lanes, "from": kind.source}
+    assert_never(kind)
+
+
+def _stage(stage: Stage, loops: Sequence[Begin], banks: range | None) -> list[str]:
     axes = (*stage.axes, *stage.pooled, *stage.reduced)
     names = {axis: f"{'i' if axis in stage.axes else 'r'}{n}" for n, axis in enumerate(axes)}
-    mapped = stage.mapped
-    facts = [f"array, {mapped.stationary} stationary" if mapped.stationary else "vector engine"]
-    for label, chain in (
-        ("lanes", mapped.lanes),
-        ("rows", mapped.depth),
-        ("from", mapped.transposed),
-    ):
+    names.update({loop.counter: f"n{n}" for n, loop in enumerate(loops) if loop.counter})
+    engine, sides = _engine(stage)
+    facts = [engine]
+    for label, chain in sides.items():
         if chain:
             facts.append(f"{label} {'*'.join(names[axis] for axis in chain[::-1])}")
     facts.append(f"kept in banks {banks[0]}-{banks[-1]}" if banks else "stored")
@@ -39,7 +60,7 @@ def _stage(stage: Stage, banks: range | None) -> list[str]:
         lines.append(f"  fuses {', '.join(map(repr, stage.layers))}")
     if axes:
         lines.append(f"  for {', '.join(f'{names[axis]} < {axis.extent}' for axis in axes)}")
-    uses = Counter(operand for node in stage.nodes for operand in node.operands())
+    uses = collections.Counter(operand for node in stage.nodes for operand in node.operands())
     texts: dict[ir.Expr, str] = {}
     for node in stage.nodes:
         text = _node(node, [texts[operand] for operand in node.operands()], names)

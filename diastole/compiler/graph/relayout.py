@@ -27,7 +27,7 @@ def copied_elements(ref: Ref, axis: ir.Axis | None, keep_guards: bool) -> int:
 def moved_dimension(ref: Ref, axis: ir.Axis | None, keep_guards: bool) -> int | None:
     """The movable dimension, if the copy is the whole tensor transposed."""
     worth_it = keep_guards if ref.guards else points(ref.axes) >= ref.tensor.size
-    return movable_dimension(ref, axis) if axis and worth_it else None
+    return movable_dimension(ref, axis) if axis and worth_it and not ref.is_moving else None
 
 
 def keeps_order(stage: Stage, ref: Ref, axis: ir.Axis | None) -> bool:

@@ -1,7 +1,8 @@
 """The graph level.
 
-    Graph = (Stage | Begin(count) ... End)...
-    Stage = out[axes] <- Expr, with at most one reduction inside another
+    Graph = (Stage | Begin(count, counter) ... End)...
+    Stage = out[axes] <- Expr, with at most one reduction inside another, and its Kind
+    Kind  = OnVector | OnArray | OnTransposer
     Expr  = Literal | Ref | Binary | Scale | Select | Lookup | Reduce
 
 Here a tensor is only storage: a stage says what is in it. No axis or dimension has extent 1, no
@@ -11,7 +12,7 @@ index divides, and a stage's body already lies within the type of its result.
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
@@ -20,6 +21,13 @@ from diastole.compiler.dsl.indices import axes_of, substitute_index, with_operan
 from diastole.compiler.graph import affine
 
 _NO_AXES: frozenset[ir.Axis] = frozenset()
+
+Chain: TypeAlias = tuple[ir.Axis, ...]
+"""Axes, innermost first, that run as one loop."""
+
+
+class Counter(ir.Axis):
+    """The iteration of a loop around a stage. Indices may use it, and it is no axis of a stage."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,17 +46,34 @@ class Ref(ir.Expr):
 
     @cached_property
     def strides(self) -> dict[ir.Axis, int]:
-        return affine.coefficients(self.flat)
+        factors = affine.coefficients(self.flat)
+        return {axis: n for axis, n in factors.items() if not isinstance(axis, Counter)}
 
     @cached_property
-    def axes(self) -> tuple[ir.Axis, ...]:
+    def moves(self) -> dict[Counter, int]:
+        """In elements for each iteration."""
+        factors = affine.coefficients(self.flat)
+        return {axis: n for axis, n in factors.items() if isinstance(axis, Counter)}
+
+    @cached_property
+    def variables(self) -> tuple[ir.Axis, ...]:
+        """The axes and counters in its indices and guards."""
         indices = (*self.indices, *(index for index, _ in self.guards))
         return tuple(dict.fromkeys(axis for index in indices for axis in axes_of(index)))
 
     @cached_property
+    def axes(self) -> tuple[ir.Axis, ...]:
+        return tuple(axis for axis in self.variables if not isinstance(axis, Counter))
+
+    @property
+    def is_moving(self) -> bool:
+        return len(self.variables) > len(self.axes)
+
+    @cached_property
     def packable(self) -> bool:
         """Whether it reads a constant that can be laid out afresh without growing much."""
-        return isinstance(self.tensor, ir.Constant) and points(self.axes) <= 2 * self.tensor.size
+        known = isinstance(self.tensor, ir.Constant) and not self.is_moving
+        return known and points(self.axes) <= 2 * self.tensor.size
 
     @cached_property
     def reads_each_once(self) -> bool:
@@ -68,17 +93,36 @@ class Ref(ir.Expr):
 
 
 @dataclass(frozen=True)
-class Mapped:
-    """How a stage meets the engines. Each chain of axes, innermost first, runs as one loop."""
+class OnVector:
+    """The vector engine computes all of the stage. Every stage starts so, with one lane."""
 
-    lanes: tuple[ir.Axis, ...] = ()
-    """Along the vector lanes and the array's columns. Empty means one lane."""
-    depth: tuple[ir.Axis, ...] = ()
+    lanes: Chain = ()
+    """Empty means one lane."""
+
+
+@dataclass(frozen=True)
+class OnArray:
+    """The array computes the first reduction, streamed * stationary, and the lanes the rest."""
+
+    lanes: Chain
+    """Along the array's columns too."""
+    depth: Chain
     """Along the array's rows."""
-    stationary: str = ""
-    """"weights" or "input" if the reduction runs on the array, as streamed * stationary."""
-    transposed: tuple[ir.Axis, ...] = ()
-    """The source's contiguous axes, in a copy that goes through the transposer."""
+    stationary: str
+    """What schedules call the second factor: "weights" or "input"."""
+
+
+@dataclass(frozen=True)
+class OnTransposer:
+    """A copy of bytes whose source and result are contiguous along different axes."""
+
+    lanes: Chain
+    """Contiguous in the result."""
+    source: Chain
+    """Contiguous in the source."""
+
+
+Kind: TypeAlias = OnVector | OnArray | OnTransposer
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +137,7 @@ class Stage:
     name: str = ""
     """What schedules call it: unique, once the graph is named."""
     view: Ref | None = None
-    mapped: Mapped = Mapped()
+    kind: Kind = OnVector()
 
     @cached_property
     def nodes(self) -> tuple[ir.Expr, ...]:
@@ -130,6 +174,10 @@ class Stage:
     def pooled(self) -> tuple[ir.Axis, ...]:
         return self.reductions[1].axes if len(self.reductions) > 1 else ()
 
+    @property
+    def uses_array(self) -> bool:
+        return isinstance(self.kind, OnArray)
+
     @cached_property
     def target(self) -> Ref:
         """The element that it writes."""
@@ -152,6 +200,7 @@ class Begin:
     """Run the stages up to the matching `End` `count` times."""
 
     count: int
+    counter: Counter | None = None
 
 
 @dataclass(frozen=True)
@@ -169,6 +218,10 @@ class Graph:
     outputs: Mapping[str, ir.Tensor]
     states: frozenset[ir.Tensor]
     """What time steps carry. Only their elements are written more than once."""
+    persistent: Mapping[ir.Tensor, ir.Constant] = field(default_factory=dict)
+    """The states that keep their values between runs, each with its value before the first."""
+    notes: tuple[str, ...] = ()
+    """What the passes have to tell the user."""
 
     @cached_property
     def stages(self) -> tuple[Stage, ...]:
@@ -193,17 +246,22 @@ class Graph:
         return layers
 
     @cached_property
-    def repetitions(self) -> dict[Stage, int]:
-        """How often each stage runs."""
-        times, counts = {}, [1]
+    def loops_around(self) -> dict[Stage, tuple[Begin, ...]]:
+        """Outermost first."""
+        around: dict[Stage, tuple[Begin, ...]] = {}
+        loops: tuple[Begin, ...] = ()
         for item in self.items:
             if isinstance(item, Stage):
-                times[item] = counts[-1]
-            elif isinstance(item, Begin):
-                counts.append(counts[-1] * item.count)
+                around[item] = loops
             else:
-                counts.pop()
-        return times
+                loops = (*loops, item) if isinstance(item, Begin) else loops[:-1]
+        return around
+
+    @cached_property
+    def repetitions(self) -> dict[Stage, int]:
+        """How often each stage runs."""
+        around = self.loops_around.items()
+        return {stage: math.prod(loop.count for loop in loops) for stage, loops in around}
 
     def with_items(self, items: Iterable[Item]) -> "Graph":
         return dataclasses.replace(self, items=tuple(items))
@@ -232,7 +290,7 @@ class Graph:
 
     def check(self) -> None:
         """Raise if a pass has broken the rules of this level."""
-        written: set[ir.Tensor] = set(self.inputs)
+        written: set[ir.Tensor] = {*self.inputs, *self.persistent}
         for stage in self.stages:
             bound = {*stage.axes, *stage.reduced, *stage.pooled}
             rules = {

@@ -3,26 +3,41 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Sequence
+from typing import assert_never
 
 import numpy as np
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph import affine, contraction
 from diastole.compiler.graph.algebra import narrowest
-from diastole.compiler.graph.chains import MOST_GUARD_STRIDE, Chain, grow, guard_along
-from diastole.compiler.graph.layout import Shape
-from diastole.compiler.graph.stages import Ref, Stage, points
+from diastole.compiler.graph.chains import MOST_GUARD_STRIDE, grow, guard_along
+from diastole.compiler.graph.mapping import Datapath
+from diastole.compiler.graph.stages import (
+    Begin,
+    Chain,
+    Graph,
+    OnArray,
+    OnTransposer,
+    OnVector,
+    Ref,
+    Stage,
+    points,
+)
 from diastole.compiler.nest.nest import (
     Access,
     Bound,
+    Kind,
+    Lanewise,
     Location,
     Loop,
     Nest,
     Operand,
+    Product,
     Role,
     Slot,
-    Step,
+    Transposition,
     Use,
+    VectorStep,
 )
 from diastole.compiler.nest.passes import Pass, Temporary, select
 from diastole.dsa.isa import MAX_COUNT, TABLE_ENTRIES
@@ -33,8 +48,24 @@ STAGING_REUSE = 4
 MOST_NAME_LETTERS = 32
 
 
-def lower(stage: Stage, shape: Shape) -> Nest:
-    return _Lowering(stage, shape).nest()
+def lower(graph: Graph, datapath: Datapath) -> tuple[Nest, ...]:
+    """One nest for each of the graph's stages."""
+    around = graph.loops_around.items()
+    return tuple(_Lowering(stage, loops, datapath).nest() for stage, loops in around)
+
+
+def _sides(stage: Stage, datapath: Datapath) -> dict[Chain, int]:
+    """The chains that lie along an engine, each with the elements that one step covers."""
+    match kind := stage.kind:
+        case OnVector():
+            sides = {kind.lanes: datapath.lanes}
+        case OnArray():
+            sides = {kind.lanes: datapath.cols, kind.depth: datapath.rows}
+        case OnTransposer():
+            sides = {kind.lanes: datapath.lanes, kind.source: datapath.lanes}
+        case _:
+            assert_never(kind)
+    return {chain: unit for chain, unit in sides.items() if chain}
 
 
 def _unique(name: str, taken: Iterable[str]) -> str:
@@ -45,24 +76,21 @@ def _unique(name: str, taken: Iterable[str]) -> str:
 
 
 class _Lowering:
-    def __init__(self, stage: Stage, shape: Shape) -> None:
-        self.stage, self.shape, self.mapped = stage, shape, stage.mapped
+    def __init__(self, stage: Stage, around: Sequence[Begin], datapath: Datapath) -> None:
+        self.stage, self.around, self.datapath = stage, around, datapath
+        self.sides = _sides(stage, datapath)
         self.chains = self._chains()
         self.loop_of = {axis: n for n, (chain, _) in enumerate(self.chains) for axis in chain}
         self.zeros = (0,) * len(self.chains)
-        self.lane, self.depth, self.transposed = (
-            self.loop_of[chain[0]] if chain else None
-            for chain in (self.mapped.lanes, self.mapped.depth, self.mapped.transposed)
-        )
+        self.lane = self.loop_of[stage.kind.lanes[0]] if stage.kind.lanes else None
         self.operands: list[Operand] = []
         self.accesses: dict[tuple[Ref, Use], Access] = {}
         self.slots: list[Slot] = []
 
     def _chains(self) -> list[tuple[Chain, Role]]:
         """Outermost first, each pooled loop just inside the one whose windows it fills."""
-        stage, mapped = self.stage, self.mapped
+        stage = self.stage
         refs = (*stage.refs, stage.target)
-        given = [chain for chain in (mapped.lanes, mapped.depth, mapped.transposed) if chain]
         groups = (
             (stage.axes, Role.SPATIAL),
             (stage.pooled, Role.POOLED),
@@ -73,7 +101,7 @@ class _Lowering:
         for axes, role in groups:
             if role is not Role.SPATIAL:
                 axes = tuple(sorted(axes, key=lambda axis: -abs(largest.strides.get(axis, 0))))
-            chains = [chain for chain in given if chain[0] in axes]
+            chains = [chain for chain in self.sides if chain[0] in axes]
             left = [axis for axis in axes if not any(axis in chain for chain in chains)]
             while left:
                 chains.append(grow(left[-1], left, refs))
@@ -88,47 +116,59 @@ class _Lowering:
 
     def nest(self) -> Nest:
         stage = self.stage
+        kind = self._kind()
         inner, outer, total = self._passes()
-        array = contraction.operands(stage) if self.mapped.stationary else None
-        product = array and (
-            self._access(array[0], Use.STREAMED),
-            self._access(array[1], Use.STATIONARY),
-        )
         sources = (source for made in inner + outer for source in made.sources)
         self._share_buffers([source for source in sources if isinstance(source, Ref)])
-        if self.transposed is not None:
-            self._access(stage.refs[0], Use.VECTOR)
         lookup = next((made.table for made in inner + outer if made.table), None)
         table = self._table(lookup) if lookup else None
         result = self._access(stage.target, Use.RESULT)
         steps = self._steps(inner + outer, total, result)
-        partial = self._slot(total) if total and not array else None
+        if inner and total:
+            kind = Lanewise(steps[: len(inner)], self._slot(total))
         return Nest(
-            stage, self._loops(), tuple(self.operands), self.lane, self.depth, product,
-            self.transposed, steps[: len(inner)], steps[len(inner) :], tuple(self.slots), partial,
-            table,
-        )  # fmt: skip
+            stage=stage,
+            loops=self._loops(),
+            operands=tuple(self.operands),
+            lane=self.lane,
+            kind=kind,
+            outer=steps[len(inner) :],
+            slots=tuple(self.slots),
+            table=table,
+        )
+
+    def _kind(self) -> Kind:
+        """Its operands come first. The steps of a reduction on the lanes are filled in later."""
+        match kind := self.stage.kind:
+            case OnVector():
+                return Lanewise()
+            case OnArray():
+                x, w = contraction.operands(self.stage)
+                factors = self._access(x, Use.STREAMED), self._access(w, Use.STATIONARY)
+                return Product(*factors, self.loop_of[kind.depth[0]])
+            case OnTransposer():
+                self._access(self.stage.refs[0], Use.VECTOR)
+                return Transposition(self.loop_of[kind.lanes[0]], self.loop_of[kind.source[0]])
+        assert_never(kind)
 
     def _passes(self) -> tuple[list[Pass], list[Pass], Temporary | None]:
         stage = self.stage
-        if self.transposed is not None:
+        if isinstance(stage.kind, OnTransposer):
             return [], [], None
         free, axes = stage.free, frozenset(stage.axes)
         if not stage.reductions:
             return [], select(stage.body, axes, free, {}), None
         reduction, whole = stage.reductions[0], axes.union(stage.pooled)
-        inner = [] if self.mapped.stationary else _staged(select(reduction, whole, free, {}))
+        inner = [] if stage.uses_array else _staged(select(reduction, whole, free, {}))
         total = inner[-1].out if inner else Temporary(whole)
         return inner, select(stage.body, axes, free, {reduction: total}), total
 
     def _loops(self) -> tuple[Loop, ...]:
-        shape = self.shape
-        units = {self.transposed: shape.lanes, self.depth: shape.rows, self.lane: shape.lanes}
         guards = [guard for access in self.accesses.values() for guard in access.guards]
         loops: list[Loop] = []
         for number, (chain, role) in enumerate(self.chains):
-            step = units.get(number, 1)
-            unit = shape.cols if number == self.lane and self.mapped.stationary else step
+            unit = self.sides.get(chain, 1)
+            step = self.datapath.lanes if number == self.lane else unit
             far = any(abs(guard.strides[number]) * unit > MOST_GUARD_STRIDE for guard in guards)
             largest = step if far else MAX_COUNT * step // unit * unit
             named = "*".join(dict.fromkeys(axis.name for axis in chain[::-1] if axis.name))
@@ -139,13 +179,20 @@ class _Lowering:
     def _along_loops(self, factors: dict[ir.Axis, int]) -> tuple[int, ...]:
         return tuple(factors.get(chain[0], 0) for chain, _ in self.chains)
 
+    def _moves(self, index: ir.Index) -> tuple[int, ...]:
+        factors = affine.coefficients(index)
+        moves = tuple(factors.get(loop.counter, 0) if loop.counter else 0 for loop in self.around)
+        return moves if any(moves) else ()
+
     def _guards(self, ref: Ref, use: Use) -> tuple[Bound, ...]:
-        chain = self.mapped.depth if use is Use.STREAMED else self.mapped.lanes
-        guards = (guard_along(guard, chain) or guard for guard in ref.guards)
-        return tuple(
-            Bound(self._along_loops(affine.coefficients(index)), index.offset, bound)
-            for index, bound in guards
-        )
+        kind = self.stage.kind
+        chain = kind.depth if isinstance(kind, OnArray) and use is Use.STREAMED else kind.lanes
+        bounds = []
+        for guard in ref.guards:
+            index, bound = guard_along(guard, chain) or guard
+            strides = self._along_loops(affine.coefficients(index))
+            bounds.append(Bound(strides, index.offset, bound, self._moves(index)))
+        return tuple(bounds)
 
     def _name(self, operand: Operand) -> str:
         """What schedules call an operand: its part in the stage, or its tensor's name, cut."""
@@ -153,8 +200,9 @@ class _Lowering:
             return operand.name.rpartition("/")[2][-MOST_NAME_LETTERS:]
         if operand.use is Use.RESULT:
             return "result"
-        stays = operand.use is Use.STATIONARY
-        return "weights" if stays == (self.mapped.stationary == "weights") else "input"
+        kind = self.stage.kind
+        input_stays = isinstance(kind, OnArray) and kind.stationary == "input"
+        return "input" if (operand.use is Use.STATIONARY) == input_stays else "weights"
 
     def _add(self, operand: Operand) -> int:
         wish = self._name(operand)
@@ -167,12 +215,23 @@ class _Lowering:
             tensor, zeros = ref.tensor, self.zeros
             if ref.packable:
                 strides = self._along_loops(dict.fromkeys(ref.axes, 1))
-                size = narrowest(ref).size_bytes
-                operand = Operand(tensor.name, tensor, use, size, 0, strides, zeros, True, ref)
+                bits = 8 * narrowest(ref).size_bytes
+                operand = Operand(
+                    tensor.name, tensor, use, bits, 0, strides, zeros, packed=True, ref=ref
+                )
                 self.accesses[ref, use] = Access(self._add(operand), zeros)
             else:
-                strides, size = self._along_loops(ref.strides), tensor.dtype.size_bytes
-                operand = Operand(tensor.name, tensor, use, size, ref.flat.offset, strides, zeros)
+                strides, bits = self._along_loops(ref.strides), 8 * tensor.dtype.size_bytes
+                operand = Operand(
+                    tensor.name,
+                    tensor,
+                    use,
+                    bits,
+                    ref.flat.offset,
+                    strides,
+                    zeros,
+                    moves=self._moves(ref.flat),
+                )
                 guards = self._guards(ref, use)
                 self.accesses[ref, use] = Access(self._add(operand), zeros, guards, ref.pad)
         return self.accesses[ref, use]
@@ -180,7 +239,8 @@ class _Lowering:
     def _share_buffers(self, refs: Sequence[Ref]) -> None:
         alike: dict[object, list[Ref]] = {}
         for ref in dict.fromkeys(refs):
-            key = ref if ref.packable else (ref.tensor, self._along_loops(ref.strides))
+            walk = ref.tensor, self._along_loops(ref.strides), self._moves(ref.flat)
+            key = ref if ref.packable else walk
             alike.setdefault(key, []).append(ref)
         for first, *others in alike.values():
             number = self._access(first, Use.VECTOR).operand
@@ -222,8 +282,8 @@ class _Lowering:
             return entries
 
         tensor = ir.Constant("table", (TABLE_ENTRIES,), dtype, make)
-        size = TABLE_ENTRIES * dtype.size_bytes  # The whole table is its one element.
-        return self._add(Operand("table", tensor, Use.VECTOR, size, 0, self.zeros, self.zeros))
+        bits = 8 * TABLE_ENTRIES * dtype.size_bytes  # The whole table is its one element.
+        return self._add(Operand("table", tensor, Use.VECTOR, bits, 0, self.zeros, self.zeros))
 
     def _loops_of(self, axes: Iterable[ir.Axis]) -> tuple[int, ...]:
         return tuple(sorted({self.loop_of[axis] for axis in axes}))
@@ -234,7 +294,7 @@ class _Lowering:
 
     def _steps(
         self, passes: list[Pass], total: Temporary | None, result: Access
-    ) -> tuple[Step, ...]:
+    ) -> tuple[VectorStep, ...]:
         """Give temporaries slots: one that has been read for the last time is used again."""
         last_read = {source: n for n, made in enumerate(passes) for source in made.sources}
         homes = {total: self._slot(total)} if total else {}
@@ -261,7 +321,7 @@ class _Lowering:
             reduced = self._loops_of(made.reduced)
             order = (*self._by_rereads(reduced, sources), *self._by_rereads(loops, sources))
             steps.append(
-                Step(made, tuple(sources), homes.get(made.out, result), order, len(reduced))
+                VectorStep(made, tuple(sources), homes.get(made.out, result), order, len(reduced))
             )
         return tuple(steps)
 
@@ -272,7 +332,7 @@ class _Lowering:
         ]
 
         def rereads(loop: int) -> tuple[int, int]:
-            return sum(o.element_bytes for o in operands if o.strides[loop]), -loop
+            return sum(o.bits for o in operands if o.strides[loop]), -loop
 
         return sorted(loops, key=rereads)
 
@@ -290,8 +350,8 @@ def _staged(passes: list[Pass]) -> list[Pass]:
     small = min(refs, key=lambda ref: points(ref.axes))
     if STAGING_REUSE * points(small.axes) > points((*last.out.axes, *last.reduced)):
         return passes
-    copy = Pass(Temporary(frozenset(small.axes)), [small, 0, 1, 0, 0])
-    last.sources = [copy.out if source is small else source for source in last.sources]
+    copy = Pass(Temporary(frozenset(small.axes)), a=small)
+    last.replace_source(small, copy.out)
     return [*passes[:-1], copy, last]
 
 

@@ -1,10 +1,17 @@
-"""A stage as a loop nest: all that scheduling and code generation need, by loop number."""
+"""A stage as a loop nest: all that scheduling and code generation need, by loop number.
 
+Nest       = loops, operands, Kind, then VectorStep...
+Kind       = Lanewise(VectorStep...) | Product(streamed, stationary) | Transposition
+VectorStep = Location <- Pass(Location...)
+Location   = Access(operand, guards) | Slot
+"""
+
+import dataclasses
 import enum
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeAlias
+from typing import TypeAlias, assert_never
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph.stages import Ref, Stage
@@ -47,7 +54,8 @@ class Operand:
     name: str = field(compare=False)
     tensor: ir.Tensor = field(compare=False)
     use: Use
-    element_bytes: int
+    bits: int
+    """What an element takes, in external memory and in the scratchpad."""
     offset: int
     strides: tuple[int, ...]
     halo: tuple[int, ...]
@@ -55,6 +63,12 @@ class Operand:
     packed: bool = False
     """A constant that is stored tile by tile. Its strides then only say what it depends on."""
     ref: Ref | None = field(default=None, compare=False)
+    moves: tuple[int, ...] = ()
+    """For each iteration of the graph's loops around the stage, outermost first. Or empty."""
+
+    def size_bytes(self, elements: int) -> int:
+        """The bytes of so many elements. A stride or an offset converts in the same way."""
+        return elements * self.bits // 8
 
     @cached_property
     def loops(self) -> tuple[int, ...]:
@@ -68,6 +82,8 @@ class Bound:
     strides: tuple[int, ...]
     offset: int
     bound: int
+    moves: tuple[int, ...] = ()
+    """As for an operand."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +98,7 @@ class Access:
 
 @dataclass(frozen=True)
 class Slot:
-    """Room for an int32 temporary over some loops. Slot 0 holds a reduction's result."""
+    """Space for an int32 temporary over some loops. Slot 0 holds a reduction's result."""
 
     number: int
     loops: tuple[int, ...]
@@ -92,7 +108,7 @@ Location: TypeAlias = Access | Slot
 
 
 @dataclass(frozen=True)
-class Step:
+class VectorStep:
     """A pass with its operands and loops."""
 
     operation: Pass = field(compare=False)
@@ -105,35 +121,108 @@ class Step:
     """How many of those, from the inside, it reduces."""
 
 
+@dataclass(frozen=True)
+class Lanewise:
+    """The vector engine runs `steps` over the reduced loops, if there are any, into slot 0."""
+
+    steps: tuple[VectorStep, ...] = ()
+    partial: Slot | None = None
+    """Takes each further tile of the reduction."""
+
+
+@dataclass(frozen=True)
+class Product:
+    """The array sums `streamed * stationary` over the reduced loops, into slot 0."""
+
+    streamed: Access
+    stationary: Access
+    depth: int
+    """The loop along its rows."""
+
+
+@dataclass(frozen=True)
+class Transposition:
+    """The transposer copies the first operand to the result. The nest has no steps."""
+
+    down: int
+    """The result's contiguous loop."""
+    across: int
+    """The source's."""
+
+
+Kind: TypeAlias = Lanewise | Product | Transposition
+
+
 @dataclass(frozen=True, eq=False)
 class Nest:
-    """For each tile: the array or `inner` over the reduced loops, then `outer`."""
+    """For each tile: what `kind` says, and then `outer`."""
 
     stage: Stage
     loops: tuple[Loop, ...]
     operands: tuple[Operand, ...]
     """The result is the last."""
     lane: int | None
-    depth: int | None
-    product: tuple[Access, Access] | None
-    """The array's streamed and stationary operands."""
-    transposed: int | None
-    """The source's contiguous loop, if the stage is a transposition. It then has no steps."""
-    inner: tuple[Step, ...]
-    outer: tuple[Step, ...]
+    """The loop along the lanes and the array's columns."""
+    kind: Kind
+    outer: tuple[VectorStep, ...]
     slots: tuple[Slot, ...]
-    partial: Slot | None
-    """Takes each further tile of a reduction on the vector engine."""
     table: int | None
     """The operand that holds the lookup table."""
 
     @cached_property
     def signature(self) -> Hashable:
         """Equal for nests that the same schedule suits."""
-        return _Hashed((
-            self.loops, self.operands, self.lane, self.depth, self.product, self.transposed,
-            self.inner, self.outer, self.slots, self.table,
-        ))  # fmt: skip
+        return _Hashed(
+            (self.loops, self.operands, self.lane, self.kind, self.outer, self.slots, self.table)
+        )
+
+    @cached_property
+    def product(self) -> Product | None:
+        """The array's work."""
+        return self.kind if isinstance(self.kind, Product) else None
+
+    @cached_property
+    def inner(self) -> tuple[VectorStep, ...]:
+        """The steps that run for each tile of the reduced loops."""
+        return self.kind.steps if isinstance(self.kind, Lanewise) else ()
+
+    @cached_property
+    def partial(self) -> Slot | None:
+        return self.kind.partial if isinstance(self.kind, Lanewise) else None
+
+    @cached_property
+    def accesses(self) -> tuple[Access, ...]:
+        """What the array and the steps read and write in operands."""
+        places: list[Location | None] = []
+        if self.product:
+            places += [self.product.streamed, self.product.stationary]
+        for step in self.inner + self.outer:
+            places += [*step.sources, step.out]
+        return tuple(dict.fromkeys(place for place in places if isinstance(place, Access)))
+
+    @cached_property
+    def guards(self) -> tuple[tuple[int, Bound], ...]:
+        """Each with the operand whose reads it pads."""
+        return tuple((read.operand, guard) for read in self.accesses for guard in read.guards)
+
+    def with_guards(self, change: Callable[[Bound], Bound]) -> "Nest":
+        def read(access: Access) -> Access:
+            return dataclasses.replace(access, guards=tuple(map(change, access.guards)))
+
+        def changed(step: VectorStep) -> VectorStep:
+            sources = (read(s) if isinstance(s, Access) else s for s in step.sources)
+            return dataclasses.replace(step, sources=tuple(sources))
+
+        match kind := self.kind:
+            case Lanewise():
+                kind = dataclasses.replace(kind, steps=tuple(map(changed, kind.steps)))
+            case Product():
+                kind = dataclasses.replace(kind, streamed=read(kind.streamed))
+            case Transposition():
+                pass
+            case _:
+                assert_never(kind)
+        return dataclasses.replace(self, kind=kind, outer=tuple(map(changed, self.outer)))
 
     @cached_property
     def entries(self) -> Hashable:
@@ -148,7 +237,7 @@ class Nest:
     @cached_property
     def streamable(self) -> tuple[int, ...]:
         """The loops along which the array's stationary operand stays the same."""
-        stays = self.operands[self.product[1].operand].strides if self.product else ()
+        stays = self.operands[self.product.stationary.operand].strides if self.product else ()
         kept = (n for n, stride in enumerate(stays) if not stride and n != self.lane)
         return tuple(n for n in kept if n not in self.reduced)
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from diastole.compiler.dsl import ir
@@ -30,12 +30,15 @@ class Pass:
     """One `isa.Vector` before it has addresses. The last pass of a stage writes its result."""
 
     out: Temporary
-    sources: list[Source] = field(default_factory=lambda: [0, 0, 1, 0, 0])
-    """a, b, c, d and e."""
+    a: Source = 0
     alu: Alu = Alu.PASS
+    b: Source = 0
     lift: int = 0
     product: Product = Product.FLOOR
+    c: Source = 1
+    d: Source = 0
     combine: Combine = Combine.ADD
+    e: Source = 0
     reduce: Combine = Combine.ADD
     reduced: tuple[ir.Axis, ...] = ()
     low: int = INT32_MIN
@@ -43,9 +46,15 @@ class Pass:
     table: ir.Lookup | None = None
 
     @property
+    def sources(self) -> tuple[Source, ...]:
+        return self.a, self.b, self.c, self.d, self.e
+
+    @property
     def only_clamps(self) -> bool:
-        middle = (self.alu, self.lift, self.product, self.combine, self.reduced, self.sources[1:])
-        return middle == (Alu.PASS, 0, Product.FLOOR, Combine.ADD, (), [0, 1, 0, 0])
+        return self == Pass(self.out, self.a, low=self.low, high=self.high, table=self.table)
+
+    def replace_source(self, old: Source, new: Source) -> None:
+        self.a, self.b, self.c, self.d, self.e = (new if s is old else s for s in self.sources)
 
 
 def select(
@@ -131,16 +140,16 @@ class _Selector:
             node = node.body
         if isinstance(node, ir.Binary) and node.op in _COMBINES and open_(node):
             other, followed = sorted((node.b, node.a), key=rank)
-            made.combine, made.sources[4] = _COMBINES[node.op], source(other)
+            made.combine, made.e = _COMBINES[node.op], source(other)
             node = followed
         if isinstance(node, ir.Select) and open_(node):
             made.product = Product.SELECT
-            made.sources[2:4] = source(node.chosen), source(node.otherwise)
+            made.c, made.d = source(node.chosen), source(node.otherwise)
             node = node.condition
         elif isinstance(node, ir.Scale) and open_(node):
             other, followed = sorted((node.multiplier, node.value), key=rank)
             made.product = Product(node.rounding)
-            made.sources[2:4] = source(other), source(node.shift)
+            made.c, made.d = source(other), source(node.shift)
             node = followed
         if open_(node) and (lifted := _lifted(node)):
             node, made.lift = lifted
@@ -148,8 +157,8 @@ class _Selector:
             a, b, made.alu = node.a, node.b, node.op
             if _guarded(b) and not _guarded(a) and node.op in _MIRRORED:
                 a, b, made.alu = b, a, _MIRRORED[node.op]
-            made.sources[1], node = source(b), a
-        made.sources[0] = source(node, may_guard=True)
+            made.b, node = source(b), a
+        made.a = source(node, may_guard=True)
         # The tallest goes first, so that few temporaries are alive at once.
         return made, sorted(needs, key=self.height.__getitem__)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from diastole.compiler.nest.nest import Nest, Role, Slot, Use
+from diastole.compiler.nest.nest import Nest, Role, Slot, Transposition, Use
 from diastole.compiler.schedule import footprint
 from diastole.compiler.schedule.footprint import Footprint
 from diastole.dsa import isa
@@ -102,7 +102,7 @@ class Planner:
 
     def contiguous(self, operand: int) -> int | None:
         streamed = self.nest.operands[operand].use is Use.STREAMED
-        return self.nest.depth if streamed else self.nest.lane
+        return self.nest.product.depth if self.nest.product and streamed else self.nest.lane
 
     def tiling(self, schedule: Schedule) -> Tiling | Refusal:
         nest, tiles = self.nest, schedule.tiles
@@ -141,10 +141,7 @@ class Planner:
         if len(passes) > isa.MATRIX_LOOPS - isa.STREAM_LOOPS:
             return _too_many_loops("matrix", passes, tiles)
         buffer_bytes = tuple(
-            [
-                shape.size * o.element_bytes
-                for shape, o in zip(footprints, nest.operands, strict=True)
-            ]
+            [o.size_bytes(shape.size) for shape, o in zip(footprints, nest.operands, strict=True)]
         )
         return Tiling(
             tiles, trips, tiled, tuple(levels), tuple(hoisted), tuple(footprints), buffer_bytes,
@@ -191,21 +188,21 @@ class Planner:
             else:
                 # A small scratchpad has no room for gaps, and a store must not write them.
                 most = min(self.hardware.bus_bytes, self.hardware.bank_bytes // 256)
-                gap = 0 if operand.use is Use.RESULT else most // operand.element_bytes
+                gap = 0 if operand.use is Use.RESULT else 8 * most // operand.bits
                 found = footprint.boxed(operand, extents, gap)
             self._footprints[key] = found
         return self._footprints[key]
 
     def _check_vector_loops(self, tiles: Sequence[int]) -> Refusal | None:
         nest, lanes = self.nest, self.hardware.vector_lanes
-        most = isa.VECTOR_LOOPS if nest.transposed is None else isa.TRANSPOSE_LOOPS
+        most, wide = isa.VECTOR_LOOPS, [nest.lane]
+        if isinstance(nest.kind, Transposition):
+            most, wide = isa.TRANSPOSE_LOOPS, [nest.kind.down, nest.kind.across]
         if len(tiles) <= most:
             return None
         every = [step.loops for step in nest.inner + nest.outer] or [tuple(range(len(tiles)))]
         for loops in every:
-            used = [
-                n for n in loops if tiles[n] > (lanes if n in (nest.lane, nest.transposed) else 1)
-            ]
+            used = [n for n in loops if tiles[n] > (lanes if n in wide else 1)]
             if len(used) > most:
                 return _too_many_loops("vector", used, tiles)
         return None
@@ -230,7 +227,7 @@ class Planner:
         nest = self.nest
         if nest.product is None or nest.loops[loop].role is not Role.POOLED:
             return False
-        streamed = nest.product[0]
+        streamed = nest.product.streamed
         forms = [footprints[streamed.operand].strides, *(g.strides for g in streamed.guards)]
         even = all(form[loop - 1] == form[loop] * tiles[loop] for form in forms)
         return even and tiles[loop - 1] * tiles[loop] <= isa.MAX_COUNT

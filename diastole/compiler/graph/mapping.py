@@ -1,0 +1,20 @@
+"""The little that layout and loop nests know of a machine."""
+
+from dataclasses import dataclass
+
+from diastole.dsa.hardware import Hardware
+
+
+@dataclass(frozen=True)
+class Datapath:
+    """Machines with equal datapaths share their graphs and nests."""
+
+    rows: int
+    cols: int
+    lanes: int
+    pack: bool
+    """Whether thin layers may fill rows, columns and lanes from neighbouring axes."""
+
+    @classmethod
+    def of(cls, hardware: Hardware, pack: bool) -> "Datapath":
+        return cls(hardware.rows, hardware.cols, hardware.vector_lanes, pack)
