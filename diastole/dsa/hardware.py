@@ -207,4 +207,15 @@ class Hardware:
 PRESETS: Mapping[str, Hardware] = {
     "ref16": Hardware(),
     "mcu16": Hardware(scratchpad_kib=128, accumulator_kib=16, bus_bytes=8, memory_latency=32),
+    "edge16": Hardware(
+        scratchpad_kib=80,
+        banks=5,
+        accumulator_kib=16,
+        window_bytes=16,
+        bus_bytes=8,
+        memory_latency=32,
+        clock_gating=True,
+        filter_mode=True,
+        single_port_accumulator=True,
+    ),
 }

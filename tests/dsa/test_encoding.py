@@ -7,11 +7,12 @@ from diastole.dsa.encoding import decode, encode, encode_instruction, instructio
 from diastole.dsa.errors import UserError
 from diastole.dsa.formats import WORD_BITS, instruction_format
 from diastole.dsa.hardware import Hardware
-from tests.machines import SMALL, TINY
+from diastole.dsa.knobs import SWITCHES
+from tests.machines import FEATURED, SMALL, TINY
 from tests.random_programs import random_program
 from tests.sim import programs
 
-MACHINES = (TINY, SMALL, Hardware(scratchpad_kib=4096))
+MACHINES = (TINY, SMALL, FEATURED, Hardware(scratchpad_kib=4096))
 
 
 @pytest.mark.parametrize("hardware", MACHINES)
@@ -24,7 +25,7 @@ def test_fields_do_not_overlap_and_fit_their_words(kind, hardware):
     assert max(bits) < layout.words * WORD_BITS
 
 
-@pytest.mark.parametrize("hardware", MACHINES[:2])
+@pytest.mark.parametrize("hardware", MACHINES[:3])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_decoded_image_encodes_to_the_same_bytes(hardware, seed):
     program, _ = random_program(hardware, seed)
@@ -32,6 +33,13 @@ def test_a_decoded_image_encodes_to_the_same_bytes(hardware, seed):
     instructions = decode(image, hardware)
     assert list(map(type, instructions)) == list(map(type, program.instructions))
     assert encode(dataclasses.replace(program, instructions=instructions)) == image
+
+
+@pytest.mark.parametrize("kind", isa.OPCODES)
+def test_optional_fields_move_no_others(kind):
+    plain = instruction_format(kind, Hardware()).fields
+    featured = instruction_format(kind, Hardware(**dict.fromkeys(SWITCHES, True))).fields
+    assert featured[: len(plain)] == plain
 
 
 def test_streams_immediates_and_negative_strides_come_back_as_they_were():

@@ -57,6 +57,8 @@ def test_a_misspelt_knob_gets_a_suggestion():
         ({"scratchpad_kib": 16, "banks": 32}, "scratchpad_kib = 32 or more, or fewer banks"),
         ({"rows": 128, "cols": 128, "scratchpad_kib": 32}, r"scratchpad_kib = 64 or more\."),
         ({"bus_bytes": 32, "window_bytes": 16}, "window_bytes = 32 or more"),
+        ({"second_shadow": True, "window_bytes": 16}, "int4_weights = true or window_bytes = 32"),
+        ({"weight_coding": True, "window_bytes": 16}, "window_bytes = 32 or more"),
         ({"cols": 128, "accumulator_kib": 2}, "accumulator_kib = 4 or more"),
     ],
 )

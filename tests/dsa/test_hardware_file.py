@@ -38,6 +38,19 @@ def test_a_number_in_quotes_is_that_number(saved):
     assert load_hardware(path) == Hardware(rows=8, memory_bytes_per_cycle=0.5)
 
 
+def test_a_switch_is_true_or_false_however_it_is_spelt(saved):
+    path = saved('[hardware]\nfilter_mode = true\nclock_gating = "on"\nint4_weights = 0\n')
+    hardware = load_hardware(path)
+    assert hardware.features == ("clock_gating", "filter_mode")
+    assert "filter_mode = true" in format_hardware(hardware)
+
+
+def test_a_saved_window_follows_a_wider_array_unless_it_was_chosen(saved):
+    assert load_hardware(saved(format_hardware(Hardware())), {"rows": 64}).window_bytes == 64
+    narrow = Hardware(window_bytes=16)
+    assert load_hardware(saved(format_hardware(narrow))) == narrow
+
+
 def test_changes_apply_before_knobs_are_checked_together(saved):
     path = saved("[hardware]\nvector_lanes = 32\n")
     assert load_hardware(path, {"cols": 32}) == Hardware(cols=32)
@@ -54,6 +67,7 @@ def test_changes_apply_before_knobs_are_checked_together(saved):
         ("[hardwear]\nrows = 8", "Did you mean 'hardware'"),
         ("[hardware]\nrow = 8", "Did you mean 'rows'"),
         ("[hardware]\nrows = 12", "rows = 12: it must be a power of two"),
+        ("[hardware]\nfilter_mode = 'maybe'", "filter_mode = 'maybe': it must be true or false"),
         ("[hardware]\nrows = ", "not valid TOML"),
         ("[hardware]\nrows = '8 rows'", "rows = '8 rows'"),
         ("[hardware]\ndataflow = 'ws'", "Use --dataflow"),

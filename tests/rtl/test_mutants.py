@@ -4,52 +4,87 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
 import diastole
-from tests.machines import SMALL
+from diastole.dsa.hardware import Hardware
+from tests.machines import FEATURED, SMALL
 from tests.rtl.test_accumulator import revisiting_job
 from tests.sim.campaign import check, random_job
 
 pytestmark = pytest.mark.verify
 
+WRONG_VALUES, WRONG_CYCLES = "wrong from", "predicted"
+
+
+class Mutant(NamedTuple):
+    file: str
+    right: str
+    wrong: str
+    symptom: str = WRONG_VALUES
+    machine: Hardware = FEATURED
+
+
 MUTANTS = {
-    "ties round upward": (
-        "vector/lane.py",
-        "once = Mux(negative, almost_half, half)",
-        "once = half",
-        "wrong from",
+    "ties round upward": Mutant(
+        "vector/lane.py", "once = Mux(negative, almost_half, half)", "once = half", machine=SMALL
     ),
-    "the array drains one cycle longer": (
-        "matrix.py",
+    "the array drains one cycle longer": Mutant(
+        "matrix/engine.py",
         '"done", drain_cycles,',
         '"done", drain_cycles + 1,',
-        "predicted",
+        WRONG_CYCLES,
+        SMALL,
     ),
-    "the accumulator forwards nothing": (
-        "accumulator.py",
-        "adds & follows[0]",
-        "adds & 0",
-        "wrong from",
+    "the accumulator forwards nothing": Mutant(
+        "accumulator.py", "adds & follows[0]", "adds & 0", machine=SMALL
+    ),
+    "a filter's points move a row too fast": Mutant(
+        "array.py", 'filtering.delay(self.x_out, "previous_x")', "self.x_out"
+    ),
+    "a filter has a tap too many": Mutant("matrix/tiles.py", "column < taps", "column <= taps"),
+    "a gated column's stale sum counts": Mutant(
+        "array.py", "Mux(valid[-1], cells[-1].sum_out, 0)", "cells[-1].sum_out"
+    ),
+    "a gated lane stops while it is in use": Mutant("vector/pointwise.py", "full | last,", "last,"),
+    "the single-port accumulator ignores the rows' parity": Mutant(
+        "matrix/engine.py", "adds & out_of_step &", "0 &"
+    ),
+    "a vector reads and writes one accumulator port at once": Mutant(
+        "vector/points.py", "shares |= (out & self.vector_read.banks).any()", "pass"
+    ),
+    "a narrow window loses an operand's last quarter": Mutant(
+        "vector/points.py", "for part in range(1, parts):", "for part in range(1, parts - 1):"
+    ),
+    "packed weights have their halves exchanged": Mutant(
+        "matrix/tiles.py", "both[4:], both[:4]", "both[:4], both[4:]"
+    ),
+    "the second shadow chain is not delayed": Mutant(
+        "array.py", "late, row = chain * chain_rows,", "late, row = 0,"
     ),
 }
-GENERATE = f"""
+GENERATE = """
 from diastole.dsa.hardware import Hardware
 from diastole.rtl.verilog import generate
-print(generate(Hardware(**{SMALL.knobs()})))
+print(generate(Hardware(**{knobs})))
 """
 
 
 @pytest.mark.parametrize("name", MUTANTS)
 def test_a_fault_is_caught(name, tmp_path):
-    file, right, wrong, symptom = MUTANTS[name]
+    file, right, wrong, symptom, machine = MUTANTS[name]
     package = shutil.copytree(Path(diastole.__file__).parent, tmp_path / "diastole")
     source = package / "rtl" / file
     assert source.read_text().count(right) == 1
     source.write_text(source.read_text().replace(right, wrong))
-    verilog = subprocess.check_output([sys.executable, "-c", GENERATE], cwd=tmp_path, text=True)
-    jobs = [revisiting_job(1), *(random_job(SMALL, seed) for seed in range(40))]
-    failures = check(jobs, verilog=verilog)
-    print(f"{len(failures)} of {len(jobs)} programs fail")
-    assert any(symptom in problem for problems in failures.values() for problem in problems)
+    command = [sys.executable, "-c", GENERATE.format(knobs=machine.knobs())]
+    verilog = subprocess.check_output(command, cwd=tmp_path, text=True)
+
+    def shows(jobs):
+        failures = check(jobs, verilog=verilog)
+        return any(symptom in problem for problems in failures.values() for problem in problems)
+
+    batches = ([random_job(machine, seed) for seed in range(n, n + 5)] for n in range(0, 40, 5))
+    assert (machine is SMALL and shows([revisiting_job(1)])) or any(map(shows, batches))

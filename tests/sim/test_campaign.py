@@ -5,10 +5,10 @@ import pytest
 
 from diastole import dsl
 from diastole.dsa.encoding import encode
-from diastole.dsa.hardware import Hardware
+from diastole.dsa.hardware import PRESETS, Hardware
 from diastole.dsa.isa import MAX_COUNT
 from tests.compiler import random_workloads
-from tests.machines import FPGA, SMALL, TINY
+from tests.machines import FEATURED, FPGA, SMALL, TINY
 from tests.random_programs import random_hardware, random_program
 from tests.sim.campaign import Job, check, check_compiled, random_job
 
@@ -29,6 +29,15 @@ CORNERS = {
     "2x128": Hardware(rows=2, cols=128, vector_lanes=2, accumulator_kib=4, banks=4, bus_bytes=8),
     "fpga": FPGA,
     "ref16": Hardware(),
+    "edge16": PRESETS["edge16"],
+    "featured": FEATURED,
+    "wide-filter": SMALL.replace(filter_mode=True, second_shadow=True, window_bytes=16),
+    "tall-filter": SMALL.replace(
+        rows=16, filter_mode=True, int4_weights=True, single_port_accumulator=True
+    ),
+    "2x2-featured": TINY.replace(
+        clock_gating=True, filter_mode=True, int4_weights=True, single_port_accumulator=True
+    ),
 }
 MACHINES = CORNERS | {f"random{seed}": random_hardware(seed) for seed in range(6, 12)}
 MEMORIES = ((1, 64), (1000, 64), (1, 0.125), (1000, 1.7))
@@ -84,6 +93,7 @@ def test_random_programs_are_exact_in_values_and_cycles(name):
     ("hardware", "first"),
     [
         pytest.param(SMALL, 0, id="small"),
+        pytest.param(FEATURED, 6, id="every-feature"),
         *(
             pytest.param(hardware, first_seed(name), id=name, marks=pytest.mark.verify)
             for name, hardware in MACHINES.items()
