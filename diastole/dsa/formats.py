@@ -30,6 +30,10 @@ PAUSE_BITS = 3
 """Width of a transfer's `pauses`, which the encoder works out for a machine with `paced_bursts`."""
 
 KINDS = {opcode: kind for kind, opcode in isa.OPCODES.items()}
+_OPTIONAL_FIELDS = {
+    kind: [field for field in dataclasses.fields(kind) if "knob" in field.metadata]
+    for kind in isa.OPCODES
+}
 
 HEADER = {"opcode": 4, "flip": 4, "fence": 1}
 ANCHOR = {"value": 32, "register": 4, "phase": 4, "first_bank": 6, "bank_count": 6, "wide": 1}
@@ -97,7 +101,7 @@ def missing_knob(instruction: isa.Instruction, hardware: Hardware) -> str | None
     """A switch that `instruction` needs and `hardware` lacks."""
     kind = type(instruction)
     needed = [isa.OPCODE_KNOBS[kind]] if kind in isa.OPCODE_KNOBS else []
-    for field in _optional_fields(kind):
+    for field in _OPTIONAL_FIELDS[kind]:
         if getattr(instruction, field.name) != field.default:
             needed.append(field.metadata["knob"])
     return next((knob for knob in needed if knob not in hardware.features), None)
@@ -134,11 +138,6 @@ def optional_type(annotation: Any) -> Any:
     """`X` if `annotation` is `X | None`, and otherwise None."""
     members = typing.get_args(annotation)
     return members[0] if types.NoneType in members else None
-
-
-@cache
-def _optional_fields(kind: type) -> tuple[dataclasses.Field[Any], ...]:
-    return tuple(field for field in dataclasses.fields(kind) if "knob" in field.metadata)
 
 
 _Leaf: TypeAlias = tuple[Path, isa.Bits, type, str | None]
@@ -189,7 +188,7 @@ def _piece(layout: dict[str, int], name: str, word: int) -> tuple[tuple[int, int
 @cache
 def _lay_out(opcode: int, address_bits: int, features: tuple[str, ...]) -> Format:
     kind = KINDS[opcode]
-    absent = [each.name for each in _optional_fields(kind) if each.metadata["knob"] not in features]
+    absent = [each.name for each in _OPTIONAL_FIELDS[kind] if each.metadata["knob"] not in features]
     leaves = [(("opcode",), isa.Bits(HEADER["opcode"]), int, None), *_members(kind, ())]
     leaves = [leaf for leaf in leaves if leaf[0][0] not in absent]
     if issubclass(kind, isa.Transfer) and "paced_bursts" in features:
