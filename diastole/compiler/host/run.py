@@ -69,7 +69,7 @@ def _execute(step: Step, operands: list[Array]) -> list[Array]:
             return [_quantize(step, values, dtype)]
         case "dequantize":
             steps = values.astype(np.int64) - step.attributes["zero_point"]
-            return [steps * float(step.attributes["scale"])]
+            return [steps * np.asarray(step.attributes["scale"], np.float64)]
         case "gather":
             return [_gather(step, values)]
     if dtype.kind in "iu":

@@ -30,7 +30,7 @@ class Step:
     cast        -                             -        the same values under the result's type
     rebase      -                             -        uint8 to int8 or back, by moving 128
     quantize    scale, zero_point, [ties]     -        ties: "away" (default) or "even"
-    dequantize  scale, zero_point             -
+    dequantize  scale, zero_point             -        the scale may be nested lists that broadcast
     gather      [axis]                        table    the operand holds indices
     onnx        -                             model    serialized; its inputs in operand order
     tflite      operator, operands, results,  model    the file, and indices into it
