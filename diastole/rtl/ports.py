@@ -1,18 +1,27 @@
 """The interfaces between blocks, each as the side that asks sees it."""
 
-from amaranth import signed
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out, Signature
 
-from diastole.dsa import registers
+from diastole.dsa import coding, registers
 from diastole.dsa.formats import PC_BITS, WORD_BITS, slot_words
 from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
-from diastole.dsa.isa import Engine, Region
+from diastole.dsa.isa import REGISTERS, Engine, Region
+from diastole.dsa.system import BUFFERS
 
-AXI_ADDRESS_BITS = 32
 PAGE_BITS = registers.BASE_ALIGNMENT.bit_length() - 1
 PROGRAM_BASE = len(Region)
 """The program's address follows those of the regions."""
+BASE_BUFFERS = (*BUFFERS[1:], BUFFERS[0])
+"""The buffer that each base is for."""
+ATTRIBUTES = data.StructLayout({"cache": 4, "prot": 3})
+PACE = data.StructLayout(
+    {
+        "beat_ticks": registers.BEAT_BITS,
+        "latency_cycles": registers.LATENCY_BITS,
+        "pause_cycles": registers.PAUSE_BITS,
+    }
+)
 
 
 def issue(engine: Engine, hardware: Hardware) -> Signature:
@@ -33,8 +42,8 @@ def window_write(hardware: Hardware, size_bytes: int) -> Signature:
 
 
 def vector_read(hardware: Hardware) -> Signature:
-    data = In(32).array(hardware.vector_lanes)
-    return Signature({**_request(hardware, ACCUMULATOR_BANKS), "data": data})
+    lanes = In(32).array(hardware.vector_lanes)
+    return Signature({**_request(hardware, ACCUMULATOR_BANKS), "data": lanes})
 
 
 def vector_write(hardware: Hardware) -> Signature:
@@ -56,20 +65,20 @@ def vector_port_bytes(hardware: Hardware) -> int:
     return min(hardware.window_bytes, 4 * hardware.vector_lanes)
 
 
-def array_feed(hardware: Hardware) -> Signature:
-    """The array's edges, before skewing.
+def load_port_bytes(hardware: Hardware) -> int:
+    """The most that one beat of a load can write."""
+    return coding.group_bytes(hardware.bus_bytes) if hardware.weight_coding else hardware.bus_bytes
 
-    A tile enters over `rows` cycles, last row first, with one more bit of `shift` set in each.
-    `swap` comes one cycle before the first `x` that is to meet it.
-    """
-    return Signature(
-        {
-            "x": Out(signed(8)).array(hardware.rows),
-            "w": Out(signed(8)).array(hardware.cols),
-            "shift": Out(hardware.rows),
-            "swap": Out(1),
-        }
-    )
+
+def claim_bits(hardware: Hardware) -> int:
+    """What an instruction may own: the banks of both memories, and an ordered bus."""
+    banks = hardware.banks + ACCUMULATOR_BANKS
+    return banks + 1 if hardware.ordered_bus else banks
+
+
+def register_write() -> Signature:
+    """The word that a `SetRegister` has read goes to the dispatcher."""
+    return Signature({"enable": Out(1), "target": Out(range(REGISTERS)), "value": Out(32)})
 
 
 def sum_bits(terms: int) -> int:
@@ -90,11 +99,14 @@ def page_write(hardware: Hardware) -> Signature:
     )
 
 
-def bus_control() -> Signature:
+def bus_control(hardware: Hardware) -> Signature:
     """While `stop` is high no burst begins, and `quiet` says that none is under way."""
+    paces = {"paces": Out(PACE.size).array(len(BASE_BUFFERS))} if hardware.paced_bursts else {}
     return Signature(
         {
-            "bases": Out(AXI_ADDRESS_BITS - PAGE_BITS).array(PROGRAM_BASE + 1),
+            "bases": Out(hardware.axi_address_bits - PAGE_BITS).array(len(BASE_BUFFERS)),
+            **paces,
+            "attributes": Out(ATTRIBUTES),
             "stop": Out(1),
             "quiet": In(1),
             "error": In(1),
@@ -107,19 +119,19 @@ def _channel(name: str, flow: wiring.Flow, **widths: int) -> dict[str, wiring.Me
     return {**members, name + "ready": flow.flip()(1)}
 
 
-def _burst_channel(name: str) -> dict[str, wiring.Member]:
-    widths = {"id": 1, "addr": AXI_ADDRESS_BITS, "len": 8, "size": 3, "burst": 2}
+def _burst_channel(name: str, hardware: Hardware) -> dict[str, wiring.Member]:
+    widths = {"id": 1, "addr": hardware.axi_address_bits, "len": 8, "size": 3, "burst": 2}
     return _channel(name, Out, **widths, lock=1, cache=4, prot=3, qos=4)
 
 
 def axi_read(hardware: Hardware) -> Signature:
     beats = _channel("r", In, id=1, data=8 * hardware.bus_bytes, resp=2, last=1)
-    return Signature(_burst_channel("ar") | beats)
+    return Signature(_burst_channel("ar", hardware) | beats)
 
 
 def axi_write(hardware: Hardware) -> Signature:
     beats = _channel("w", Out, data=8 * hardware.bus_bytes, strb=hardware.bus_bytes, last=1)
-    return Signature(_burst_channel("aw") | beats | _channel("b", In, id=1, resp=2))
+    return Signature(_burst_channel("aw", hardware) | beats | _channel("b", In, id=1, resp=2))
 
 
 def axi_lite() -> Signature:

@@ -10,6 +10,7 @@ from diastole.dsa.formats import WORD_BYTES
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.isa import Engine
 from diastole.dsa.registers import Control, Register, Status
+from diastole.dsa.system import BUFFERS
 from diastole.rtl import ports
 from diastole.rtl.library import Platform
 from diastole.rtl.logic import delay, wire
@@ -27,8 +28,9 @@ class Registers(wiring.Component):
                 "running": Out(1),
                 "progress": In(ports.progress()),
                 "streaming": In(1),
-                "load": Out(ports.bus_control()),
-                "store": Out(ports.bus_control()),
+                "load": Out(ports.bus_control(hardware)),
+                "store": Out(ports.bus_control(hardware)),
+                "ordered": Out(len(ports.BASE_BUFFERS)),
             }
         )
 
@@ -45,7 +47,7 @@ class Registers(wiring.Component):
         values = {
             registers.STATUS: self._run(m, start, commands),
             registers.HARDWARE_ID: Const(self._hardware.identity),
-            **self._bases(m),
+            **self._settings(m),
             **self._counters(m, start),
             **self._whereabouts(m),
         }
@@ -86,17 +88,41 @@ class Registers(wiring.Component):
                 m.d.sync += [stopping.eq(1), outcome.eq(Status.ABORTED)]
         return Mux(self.running, Status.RUNNING, outcome)
 
-    def _bases(self, m: Module) -> dict[Register, Value]:
-        values = {}
+    def _settings(self, m: Module) -> dict[Register, Value]:
+        """The registers that the host writes between runs, and what the bus makes of them."""
+        hardware, values = self._hardware, dict[Register, Value]()
         strobed = Cat(strobe.replicate(8) for strobe in self.axi.wstrb)
-        for index, register in enumerate((*registers.BASES.values(), registers.PROGRAM)):
-            page = Signal.like(self.load.bases[index], name=register.name)
-            values[register] = value = page.shift_left(ports.PAGE_BITS)
+
+        def field(register: Register, first: int, bits: int, init: int = 0) -> Signal:
+            stored = Signal(bits, name=f"{register.name}_{first}", init=init)
+            written, mask = self.axi.wdata[first : first + bits], strobed[first : first + bits]
             with m.If(self._written(register) & ~self.running):
-                m.d.sync += page.eq(
-                    (self.axi.wdata & strobed | value & ~strobed)[ports.PAGE_BITS :]
+                m.d.sync += stored.eq(written & mask | stored & ~mask)
+            values[register] = values.get(register, 0) | stored.shift_left(first)
+            return stored
+
+        engines = (self.load, self.store)
+        attributes = field(
+            registers.ATTRIBUTES, 0, ports.ATTRIBUTES.size, registers.USUAL_ATTRIBUTES
+        )
+        m.d.comb += [engine.attributes.eq(attributes) for engine in engines]
+        for index, buffer in enumerate(ports.BASE_BUFFERS):
+            page = [field(registers.ADDRESSES[buffer], ports.PAGE_BITS, 32 - ports.PAGE_BITS)]
+            if high_bits := hardware.axi_address_bits - 32:
+                page.append(field(registers.HIGH_ADDRESSES[buffer], 0, high_bits))
+            m.d.comb += [engine.bases[index].eq(Cat(page)) for engine in engines]
+            if hardware.paced_bursts:
+                waits = registers.WAITS[buffer]
+                pace = Cat(
+                    field(registers.BEAT_TIMES[buffer], 0, registers.BEAT_BITS),
+                    field(waits, 0, registers.LATENCY_BITS),
+                    field(waits, registers.PAUSE_SHIFT, registers.PAUSE_BITS),
                 )
-            m.d.comb += [self.load.bases[index].eq(page), self.store.bases[index].eq(page)]
+                m.d.comb += [engine.paces[index].eq(pace) for engine in engines]
+        if hardware.ordered_bus:
+            ordered = field(registers.ORDERED, 0, len(BUFFERS))
+            by_base = (ordered[BUFFERS.index(buffer)] for buffer in ports.BASE_BUFFERS)
+            m.d.comb += self.ordered.eq(Cat(by_base))
         return values
 
     def _counters(self, m: Module, start: Value) -> dict[Register, Value]:

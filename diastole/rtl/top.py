@@ -57,6 +57,7 @@ class Accelerator(wiring.Component):
             (load.page, dispatcher.page),
             (load.write, scratchpad.load),
             (store.read, scratchpad.store),
+            (store.register, dispatcher.register),
             (matrix.x, scratchpad.x),
             (matrix.w, scratchpad.w),
             (matrix.feed, array.feed),
@@ -69,6 +70,7 @@ class Accelerator(wiring.Component):
             wiring.connect(m, *pair)
         m.d.comb += [a.eq(b) for a, b in zip(accumulator.sums, array.sums, strict=True)]
         m.d.comb += [registers.streaming.eq(matrix.streaming), self.irq.eq(registers.irq)]
+        m.d.comb += dispatcher.ordered.eq(registers.ordered)
         for channels in (load.axi, store.axi):
             for name, member in channels.signature.members.items():
                 inner, outer = getattr(channels, name), getattr(self.m_axi, name)

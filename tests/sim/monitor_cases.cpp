@@ -11,10 +11,10 @@ using Edit = std::function<void(Requests&)>;
 
 // Two cycles of a legal two-beat write and a legal read. The memory is ready only in the second.
 void show(const char* name, const Edit& first, const Edit& second, bool irq = false) {
-    const AddressMap map{{{0x1000, 0x4000, nullptr, true, false}}};
+    const AddressMap map{{{0x1000, 0x4000, nullptr, true, false, 0}}};
     Monitor monitor(map);
     Requests requests{};
-    requests.ar = requests.aw = {true, 0x1000, 1, 2, 1};
+    requests.ar = requests.aw = {true, 0x1000, 1, 2, 1, 2};
     requests.wvalid = true;
     Responses responses{};
     first(requests);
@@ -35,6 +35,7 @@ int main() {
     show("changed w", keep, [](Requests& r) { r.wdata[3] = 1; });
     show("crossing", [](Requests& r) { r.ar.addr = 0x1ffc; }, keep);
     show("long", [](Requests& r) { r.ar.len = 256; }, keep);
+    show("cached", [](Requests& r) { r.ar.attributes = 15; }, keep);
     show("wrapping", [](Requests& r) { r.aw.burst = 2; }, keep);
     show("early last", [](Requests& r) { r.wlast = true; }, keep);
     show("early irq", keep, keep, true);

@@ -13,8 +13,9 @@ from diastole.dsa import isa
 from diastole.dsa.encoding import encode, instruction_offsets
 from diastole.dsa.errors import MismatchError, UserError
 from diastole.dsa.registers import Status
+from diastole.dsa.system import BUFFERS
 from diastole.sim.timing import time_program
-from diastole.sim.verilator import build, harness
+from diastole.sim.verilator import build
 from diastole.sim.verilator.harness import Fault, Job, run_many, run_rtl
 from tests.machines import MACHINES, SMALL, TINY
 from tests.sim.campaign import check, differences, random_job
@@ -79,7 +80,7 @@ def test_after_each_fault_the_next_program_is_exact(stalls):
     faults = [
         (illegal(0, 0), Status.ILLEGAL_INSTRUCTION),
         (illegal(len(offsets) // 2, 15), Status.ILLEGAL_INSTRUCTION),
-        *((Fault(bus_error=buffer), Status.BUS_ERROR) for buffer in harness.BUFFERS),
+        *((Fault(bus_error=buffer), Status.BUS_ERROR) for buffer in BUFFERS),
         *((Fault(abort_after_cycles=moment), Status.ABORTED) for moment in moments),
         *((Fault(reset_after_cycles=moment), Status.IDLE) for moment in moments),
     ]

@@ -1,6 +1,6 @@
 """Joins the sequencer, the relocator, the scoreboard and the four queues."""
 
-from amaranth import Module
+from amaranth import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -21,7 +21,10 @@ class Dispatcher(wiring.Component):
         self._hardware = hardware
         issues = {engine.name.lower(): Out(ports.issue(engine, hardware)) for engine in Engine}
         page, progress = In(ports.page_write(hardware)), Out(ports.progress())
-        super().__init__({**issues, "page": page, "progress": progress})
+        register, ordered = In(ports.register_write()), In(len(ports.BASE_BUFFERS))
+        super().__init__(
+            {**issues, "page": page, "progress": progress, "register": register, "ordered": ordered}
+        )
 
     def elaborate(self, platform: Platform) -> Module:
         m = Module()
@@ -30,9 +33,15 @@ class Dispatcher(wiring.Component):
         relocator = m.submodules.relocator = Relocator(hardware)
         scoreboard = m.submodules.scoreboard = Scoreboard(hardware)
         wiring.connect(m, wiring.flipped(self.page), sequencer.page)
+        wiring.connect(m, wiring.flipped(self.register), relocator.register)
+        odd_cycle = Signal()
+        if hardware.single_port_queues:
+            m.d.sync += odd_cycle.eq(~odd_cycle)
         m.d.comb += [
+            sequencer.odd_cycle.eq(odd_cycle),
+            relocator.ordered.eq(self.ordered),
             sequencer.full.eq(scoreboard.full),
-            sequencer.idle.eq(scoreboard.busy == 0),
+            sequencer.busy.eq(scoreboard.busy),
             relocator.word_in.eq(sequencer.word),
             relocator.tag_in.eq(sequencer.tag),
             scoreboard.claim.eq(sequencer.claim),
@@ -51,6 +60,7 @@ class Dispatcher(wiring.Component):
             issue, released = getattr(self, engine.name.lower()), scoreboard.released[engine]
             queue = m.submodules[f"{engine.name.lower()}_queue"] = Queue(engine, hardware)
             m.d.comb += [
+                queue.odd_cycle.eq(odd_cycle),
                 queue.word.eq(relocator.word),
                 queue.tag.eq(relocator.tag),
                 issue.words.eq(queue.words),

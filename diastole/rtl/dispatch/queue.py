@@ -3,7 +3,7 @@
 An instruction is up to 13 words, so a queue of flip-flops would outweigh the engine behind it.
 """
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -18,13 +18,17 @@ from diastole.rtl.sram import SramWrapper
 
 
 class Queue(wiring.Component):
-    """`words` holds the oldest instruction while `staged`, until `take`."""
+    """`words` holds the oldest instruction while `staged`, until `take`.
+
+    If its SRAM has a single port, words come only in even cycles, and it reads in the odd ones.
+    """
 
     def __init__(self, engine: Engine, hardware: Hardware) -> None:
         self._engine, self._hardware = engine, hardware
         self._slot_words = slot_words(engine, hardware)
         super().__init__(
             {
+                "odd_cycle": In(1),
                 "word": In(WORD_BITS),
                 "tag": In(TAG),
                 "words": Out(WORD_BITS * self._slot_words),
@@ -44,22 +48,20 @@ class Queue(wiring.Component):
         # Reading may begin once the first word is in: it never catches up with the writing.
         waiting = Signal(range(self._hardware.queue_depth + 1))
         occupied, index, address = Signal(), Signal(range(size)), Signal(range(memory.words))
-        begins = wire(m, waiting.any() & ~occupied, "begins")
+        may_read = self.odd_cycle if memory.ports == 1 else Const(1)
+        begins = wire(m, waiting.any() & ~occupied & may_read, "begins")
+        reads = wire(m, begins | index.any() & may_read, "reads")
         m.d.sync += waiting.eq(waiting + (writes & (self.tag.index == 0)) - begins)
         m.d.sync += occupied.eq(begins | occupied & ~self.take)
-        m.d.comb += [
-            sram.write.eq(writes),
-            sram.write_address.eq(slot + self.tag.index),
-            sram.write_mask.eq(1),
-            sram.write_data.eq(self.word),
-            sram.read.eq(begins | index.any()),
-            sram.read_address.eq(address),
-        ]
-        with m.If(sram.read):
+        m.d.comb += [sram.write_mask.eq(1), sram.write_data.eq(self.word)]
+        m.d.comb += sram.access(
+            read=reads, read_address=address, write=writes, write_address=slot + self.tag.index
+        )
+        with m.If(reads):
             m.d.sync += index.eq(Mux(index == size - 1, 0, index + 1))
             m.d.sync += address.eq(Mux(address == memory.words - 1, 0, address + 1))
 
-        arrives = delay(m, sram.read, "arrives", reset=True)
+        arrives = delay(m, reads, "arrives", reset=True)
         arriving = delay(m, index, "arriving")
         words = [data_register(WORD_BITS, f"word{number}") for number in range(size)]
         for number, word in enumerate(words):

@@ -5,9 +5,9 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from diastole.dsa import isa
-from diastole.dsa.formats import WORD_BITS
-from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
-from diastole.rtl import fields
+from diastole.dsa.formats import FETCH_OPCODE, WORD_BITS, instruction_format
+from diastole.dsa.hardware import Hardware
+from diastole.rtl import fields, ports
 from diastole.rtl.dispatch.sequencer import TAG
 from diastole.rtl.library import Platform
 from diastole.rtl.logic import data_register, delay, pick, pieces
@@ -17,6 +17,7 @@ class Relocator(wiring.Component):
     """Words leave three cycles after they enter.
 
     In the cycle after an instruction's last word, `commit` names its engine and `banks` its banks.
+    A transfer also owns the bus if `ordered` has the bit of its base.
     """
 
     def __init__(self, hardware: Hardware) -> None:
@@ -25,10 +26,12 @@ class Relocator(wiring.Component):
             {
                 "word_in": In(WORD_BITS),
                 "tag_in": In(TAG),
+                "register": In(ports.register_write()),
+                "ordered": In(len(ports.BASE_BUFFERS)),
                 "word": Out(WORD_BITS),
                 "tag": Out(TAG),
                 "commit": Out(len(isa.Engine)),
-                "banks": Out(hardware.banks + ACCUMULATOR_BANKS),
+                "banks": Out(ports.claim_bits(hardware)),
                 "fence": Out(1),
             }
         )
@@ -62,11 +65,23 @@ class Relocator(wiring.Component):
 
         with m.If(self.tag.index == 0):
             m.d.sync += self.banks.eq(0)
+            if hardware.ordered_bus:
+                m.d.sync += self.banks[-1].eq(self._owns_bus(word))
             m.d.sync += self.fence.eq(fields.HEADER(word[: fields.HEADER.size]).fence)
         with m.Else():
             m.d.sync += self.banks.eq(self.banks | banks)
         m.d.sync += self.commit.eq(Mux(self.tag.last, self.tag.engine, 0))
         return m
+
+    def _owns_bus(self, first_word: Value) -> Value:
+        words = first_word.replicate(instruction_format(isa.Load, self._hardware).words)
+        transfer = fields.view(isa.Load, words, self._hardware)
+        is_transfer = transfer.opcode.matches(isa.OPCODES[isa.Load], isa.OPCODES[isa.Store])
+        return Mux(
+            transfer.opcode == FETCH_OPCODE,
+            self.ordered[ports.PROGRAM_BASE],
+            is_transfer & self.ordered.bit_select(transfer.region, 1),
+        )
 
     def _registers(self, m: Module, word: Value, tag: Value) -> list[Value]:
         """Each word of a `Next` holds the steps of four registers."""
@@ -79,6 +94,10 @@ class Relocator(wiring.Component):
                 if isinstance(register, Signal):
                     with m.If(tag.steps & (tag.index == index)):
                         m.d.sync += register.eq(total)
+        if self._hardware.runtime_addresses:
+            for number, register in enumerate(registers[1:], 1):
+                with m.If(self.register.enable & (self.register.target == number)):
+                    m.d.sync += register.eq(self.register.value)
         return registers
 
     def _phases(self, m: Module, word: Value, tag: Value) -> Value:

@@ -5,8 +5,9 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from diastole.dsa.formats import PC_BITS
-from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
+from diastole.dsa.hardware import Hardware
 from diastole.dsa.isa import Engine
+from diastole.rtl import ports
 from diastole.rtl.library import Platform
 from diastole.rtl.logic import data_register, latch, pick, wire
 
@@ -27,7 +28,7 @@ class Scoreboard(wiring.Component):
                 "claim": In(engines),
                 "address": In(PC_BITS),
                 "commit": In(engines),
-                "banks": In(hardware.banks + ACCUMULATOR_BANKS),
+                "banks": In(ports.claim_bits(hardware)),
                 "fence": In(1),
                 "accept": In(engines),
                 "done": In(engines),

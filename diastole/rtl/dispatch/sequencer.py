@@ -11,14 +11,14 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from diastole.dsa import isa
+from diastole.dsa import bus, isa
 from diastole.dsa.encoding import encode_instruction
 from diastole.dsa.formats import (
     FETCH_OPCODE,
     PC_BITS,
     WORD_BITS,
-    WORD_BYTES,
     instruction_format,
+    opcodes,
     paging,
 )
 from diastole.dsa.hardware import Hardware
@@ -35,16 +35,20 @@ TAG = data.StructLayout(
 
 
 class Sequencer(wiring.Component):
-    """An instruction takes four cycles and then one per word. `word` and `tag` go together."""
+    """An instruction takes four cycles and then one per word. `word` and `tag` go together.
+
+    In an `odd_cycle` no word for a queue is read.
+    """
 
     def __init__(self, hardware: Hardware) -> None:
-        self._hardware, self._paging = hardware, paging(hardware)
-        self._formats = {kind: instruction_format(kind, hardware) for kind in isa.OPCODES}
+        self._hardware = hardware
+        self._formats = {kind: instruction_format(kind, hardware) for kind in opcodes(hardware)}
         super().__init__(
             {
                 "page": In(ports.page_write(hardware)),
                 "full": In(len(isa.Engine)),
-                "idle": In(1),
+                "busy": In(len(isa.Engine)),
+                "odd_cycle": In(1),
                 "claim": Out(len(isa.Engine)),
                 "address": Out(PC_BITS),
                 "word": Out(WORD_BITS),
@@ -67,10 +71,10 @@ class Sequencer(wiring.Component):
         index, tag = data_register(4, "index"), Signal(TAG)
         kinds = {
             kind: wire(m, opcode == number, f"is_{kind.__name__.lower()}")
-            for kind, number in isa.OPCODES.items()
+            for kind, number in opcodes(self._hardware).items()
         }
         engine = Cat(
-            any_of(kinds[kind] for kind, owner in isa.ENGINES.items() if owner is engine)
+            any_of(kinds[kind] for kind in kinds if isa.ENGINES.get(kind) is engine)
             for engine in isa.Engine
         )
         formats = self._formats.values()
@@ -104,25 +108,35 @@ class Sequencer(wiring.Component):
                 with m.If(unbalanced | ~any_of(kinds.values())):
                     m.d.comb += self.illegal.eq(1)
                 with m.Elif(kinds[isa.Halt]):
-                    m.d.comb += self.halted.eq(self.idle)
+                    m.d.comb += self.halted.eq(self.busy == 0)
                 with m.Elif((engine & self.full).any()):
                     m.d.comb += self.queue_stall.eq(1)
                 with m.Else():
                     m.d.comb += [self.claim.eq(engine), stack.push.eq(kinds[isa.Repeat])]
                     m.next = "read"
             with m.State("read"):
-                m.d.comb += [
-                    reads.eq(~is_fetch),
-                    tag.engine.eq(engine),
-                    tag.steps.eq(kinds[isa.Next]),
-                    tag.index.eq(index),
-                    tag.anchored.eq((index != 0) & (index <= anchors)),
-                    tag.last.eq(index == last_index),
-                    stack.iterate.eq(tag.last & tag.steps),
-                ]
-                m.d.sync += index.eq(index + 1)
-                m.d.sync += pc.eq(Mux(stack.iterate & stack.again, stack.start, pc + ~is_fetch))
+                m.d.comb += tag.index.eq(index)
+                with m.If(~(self.odd_cycle & engine.any())):
+                    m.d.comb += [
+                        reads.eq(~is_fetch),
+                        tag.engine.eq(engine),
+                        tag.steps.eq(kinds[isa.Next]),
+                        tag.anchored.eq((index != 0) & (index <= anchors)),
+                        tag.last.eq(index == last_index),
+                        stack.iterate.eq(tag.last & tag.steps),
+                    ]
+                    again = stack.iterate & stack.again
+                    m.d.sync += [
+                        index.eq(index + 1),
+                        pc.eq(Mux(again, stack.start, pc + ~is_fetch)),
+                    ]
                 with m.If(tag.last):
+                    m.next = "locate"
+                    if isa.SetRegister in kinds:
+                        with m.If(kinds[isa.SetRegister]):
+                            m.next = "await value"
+            if isa.SetRegister in kinds:
+                with m.State("await value"), m.If(~self.busy[isa.ENGINES[isa.SetRegister]]):
                     m.next = "locate"
 
         m.d.sync += self.tag.eq(tag)
@@ -147,25 +161,12 @@ class Sequencer(wiring.Component):
 
     def _page_load(self, page: Value) -> list[Value]:
         """The words of the load of `page`. Both anchors hold its offset: the ring wraps it."""
-        size = self._paging.page_words * WORD_BYTES
-        once, still = (1,) * isa.TRANSFER_LOOPS, (0,) * isa.TRANSFER_LOOPS
-        load = isa.Load(
-            region=isa.Region.CONSTANTS,
-            offset=0,
-            register=0,
-            limit=WORD_BYTES << PC_BITS,
-            place=isa.Place(0, 0, 0),
-            run_bytes=size,
-            beats=size // self._hardware.bus_bytes,
-            counts=once,
-            strides=still,
-            place_strides=still,
-        )
-        image = encode_instruction(load, self._hardware)
+        load = bus.page_load(self._hardware)
+        image = encode_instruction(load, self._hardware, bus.FETCH_PAUSES)
         bits = int.from_bytes(image, "little") ^ isa.OPCODES[isa.Load] ^ FETCH_OPCODE
         words = pieces(Const(bits, 8 * len(image)), WORD_BITS)
         for index in range(1, self._formats[isa.Load].anchors + 1):
-            words[index] |= page.shift_left(exact_log2(size))
+            words[index] |= page.shift_left(exact_log2(load.run_bytes))
         return words
 
 

@@ -1,24 +1,30 @@
 """Walks a transfer a bus beat at a time: where each beat is outside, and where on chip."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data
 from amaranth.utils import exact_log2
 
+from diastole.dsa import bus
 from diastole.dsa.hardware import Hardware
 from diastole.rtl import ports
+from diastole.rtl.dma.pacer import Pacer
 from diastole.rtl.logic import clamp_count, data_register, delay, latch, low_ones, pick, wire
 from diastole.rtl.loops import Nest, walk
 
-BURST = data.StructLayout({"begins": 1, "inside": 1, "length": 8, "address": 32})
-"""A beat's place on the bus. `length` is how many more beats its burst has, as AxLEN counts."""
 BURST_CYCLES = 3
 MASK_CYCLES = 2
 IN_FLIGHT = 8
 """Beats between their step and the bus: enough to cover the pipeline, so it never has to stall."""
 OUTSTANDING_BITS = 16
 """Width of the counts of bursts that await an answer. New bursts wait while the top bit is set."""
+
+
+def burst_layout(hardware: Hardware) -> data.StructLayout:
+    """A beat's place on the bus. `length` is how many more beats its burst has, as AxLEN counts."""
+    address_bits = hardware.axi_address_bits
+    return data.StructLayout({"begins": 1, "inside": 1, "length": 8, "address": address_bits})
 
 
 class Beats:
@@ -37,7 +43,8 @@ class Beats:
         held = latch(m, load, most, "most_beats")
         self._beat = beat = data_register(len(most), "beat")
         self._left = left = data_register(len(most), "beats_left")
-        run_ends = data_register(1, "run_ends")
+        self.run_begins = wire(m, beat == 0, "run_begins")
+        self._run_ends = run_ends = data_register(1, "run_ends")
         self.final = wire(m, run_ends & nest.final, "final")
         m.d.comb += nest.step.eq(self.step & run_ends)
         with m.If(load):
@@ -50,25 +57,43 @@ class Beats:
         """Another transfer may be loaded in this cycle."""
         m.d.sync += self.busy.eq(load | ~self.free)
 
-    def window(self, start: Value) -> tuple[Value, Value]:
-        """A beat's scratchpad address one cycle later, and its run's bytes `MASK_CYCLES` later."""
-        m, transfer, bus_bytes = self._m, self._transfer, self._hardware.bus_bytes
+    def pace(self, pacer: Pacer, base: Value, paces: list[Value]) -> None:
+        """Tell `pacer` of each transfer and step. `base` is the transfer's index into `paces`."""
+        self._m.d.comb += [
+            pacer.accept.eq(self._load),
+            pacer.pace.eq(pick(self._m, base, paces, "pace")),
+            pacer.pauses.eq(self._transfer.pauses),
+            pacer.stepping.eq(self.busy),
+            pacer.step.eq(self.step),
+            pacer.run_ends.eq(self._run_ends),
+        ]
+
+    def passed_bytes(self) -> Value:
+        """Those of the run's earlier beats."""
+        return self._beat.shift_left(self._lane_bits)
+
+    def window(self, start: Value, passed: Value, size_bytes: int) -> tuple[Value, Value]:
+        """The scratchpad address `passed` bytes into the run's first beat, one cycle later.
+
+        With it goes a mask of the run's bytes among `size_bytes` there, `MASK_CYCLES` later.
+        """
+        m, transfer = self._m, self._transfer
         run = walk(m, "place", start, transfer.place_strides, self._load, self._nest.move)
         run_bytes = latch(m, self._load, transfer.run_bytes, "run_bytes")
-        lead, passed = self._offset[: self._lane_bits], self._beat.shift_left(self._lane_bits)
+        lead = self._offset[: self._lane_bits]
         address = delay(m, (run + passed - lead)[: len(start)], "window")
         room = delay(m, run_bytes + lead - passed, "room")
-        skip = delay(m, Mux(self._beat == 0, lead, 0), "skip")
-        mask = low_ones(clamp_count(room, bus_bytes), bus_bytes) & ~low_ones(skip, bus_bytes)
+        skip = delay(m, Mux(self.run_begins, lead, 0), "skip")
+        mask = low_ones(clamp_count(room, size_bytes), size_bytes) & ~low_ones(skip, size_bytes)
         return address, delay(m, mask, "mask")
 
     def burst(self, base: Value, bases: list[Value]) -> data.View:
-        """A beat's `BURST`, `BURST_CYCLES` later. `base` is the transfer's index into `bases`.
+        """A beat's burst, `BURST_CYCLES` later. `base` is the transfer's index into `bases`.
 
-        A burst ends with its run, at the limit, and where 4 KiB or 256 beats would be crossed.
+        A burst ends with its run, at the limit, and at each multiple of the longest burst.
         """
         m, lane_bits = self._m, self._lane_bits
-        edge_bits = min(8, ports.PAGE_BITS - lane_bits)
+        edge_bits = exact_log2(bus.longest_burst_beats(self._hardware))
         last_byte = self._transfer.limit - 1
         last_beat = delay(
             m, latch(m, self._load, last_byte[lane_bits:].as_signed(), "limit"), "limit1"
@@ -76,9 +101,10 @@ class Beats:
         base = delay(m, latch(m, self._load, base, "base"), "base1")
         beat = delay(m, (self._offset[lane_bits:] + self._beat)[: 32 - lane_bits], "beat1")
         left = delay(m, _at_most(self._left, edge_bits), "left1")
-        first = delay(m, self._beat == 0, "first1")
+        first = delay(m, self.run_begins, "first1")
 
         to_limit, to_edge = wire(m, last_beat - beat, "to_limit"), ~beat[:edge_bits]
+        outside = self._outside(beat[:edge_bits], left, first | (to_limit == -1), last_beat)
         inside = delay(m, ~to_limit[-1], "inside2")
         to_limit = delay(m, _at_most(to_limit.as_unsigned(), edge_bits), "to_limit2")
         left = delay(m, Mux(left < to_edge, left, to_edge), "left2")
@@ -86,15 +112,38 @@ class Beats:
         page = delay(m, pick(m, base, bases, "page1"), "page2")
         beat = delay(m, beat, "beat2")
 
-        burst = data_register(BURST, "burst3")
-        offset = Mux(inside, beat, 0).shift_left(lane_bits)
+        burst = data_register(burst_layout(self._hardware), "burst3")
+        offset = Mux(inside, beat, outside.beat).shift_left(lane_bits)
         m.d.sync += [
-            burst.begins.eq(first | ~inside),
+            burst.begins.eq(Mux(inside, first, outside.begins)),
             burst.inside.eq(inside),
-            burst.length.eq(Mux(inside, Mux(left < to_limit, left, to_limit), 0)),
+            burst.length.eq(Mux(inside, Mux(left < to_limit, left, to_limit), outside.length)),
             burst.address.eq(Cat(offset[: ports.PAGE_BITS], page + offset[ports.PAGE_BITS :])),
         ]
         return burst
+
+    def _outside(self, beat: Value, left: Value, first: Value, last_beat: Value) -> "_Outside":
+        """Where a beat outside the limit goes instead, a cycle later.
+
+        That is the region's first beat, in a burst of its own. On a paced bus, where each burst
+        costs time, such beats wrap around in the first `bus.outside_burst_beats`.
+        """
+        if not self._hardware.paced_bursts:
+            return _Outside(Const(1), Const(0), Const(0))
+        m = self._m
+        wrap = wire(m, Cat(last_beat[bit + 1 :].any() for bit in range(len(beat))), "wrap")
+        to_edge = ~beat & wrap
+        return _Outside(
+            delay(m, first | (beat & wrap == 0), "outside_first2"),
+            delay(m, Mux(left < to_edge, left, to_edge), "outside_left2"),
+            delay(m, beat & wrap, "outside_beat2"),
+        )
+
+
+class _Outside(NamedTuple):
+    begins: Value
+    length: Value
+    beat: Value
 
 
 def _at_most(value: Value, bits: int) -> Value:
@@ -109,14 +158,16 @@ def has_credit(m: Module, step: Value, leaves: Value) -> Value:
     return ~in_flight[-1]
 
 
-def offer_burst(m: Module, axi: Any, channel: str, burst: data.View, hardware: Hardware) -> None:
-    """Drive the payload of AR or AW: full-width incrementing bursts to ordinary memory."""
+def offer_burst(
+    m: Module, axi: Any, channel: str, burst: data.View, attributes: data.View, hardware: Hardware
+) -> None:
+    """Drive the payload of AR or AW: full-width incrementing bursts."""
     values = {
         "addr": burst.address,
         "len": burst.length,
         "size": exact_log2(hardware.bus_bytes),
         "burst": 0b01,
-        # Modifiable but not bufferable: a fence needs responses that come from the memory itself.
-        "cache": 0b0010,
+        "cache": attributes.cache,
+        "prot": attributes.prot,
     }
     m.d.comb += [getattr(axi, channel + name).eq(value) for name, value in values.items()]

@@ -4,17 +4,19 @@ The address side takes a cycle per beat although it speaks only once per burst. 
 cycle count independent of where bursts are split, and so of addresses.
 """
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.fifo import SyncFIFO
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from diastole.dsa import isa, latency
+from diastole.dsa import bus, isa, latency
 from diastole.dsa.formats import FETCH_OPCODE
 from diastole.dsa.hardware import Hardware
 from diastole.rtl import fields, ports
 from diastole.rtl.dma import beats as dma
+from diastole.rtl.dma.expander import Expander
+from diastole.rtl.dma.pacer import Pacer
 from diastole.rtl.library import Platform
 from diastole.rtl.logic import delay, latch, wire
 
@@ -33,6 +35,7 @@ def _descriptor(hardware: Hardware) -> data.StructLayout:
             "start": max(bits, exact_log2(hardware.instruction_kib * 1024)),
             "banks": hardware.banks,
             "is_page": 1,
+            "coded": 1 if hardware.weight_coding else 0,
         }
     )
 
@@ -49,7 +52,7 @@ class Receiver(wiring.Component):
                 "takes_next": Out(1),
                 "valid": In(1),
                 "data": In(8 * hardware.bus_bytes),
-                "write": Out(ports.window_write(hardware, hardware.bus_bytes)),
+                "write": Out(ports.window_write(hardware, ports.load_port_bytes(hardware))),
                 "page": Out(ports.page_write(hardware)),
                 "done": Out(1),
             }
@@ -60,13 +63,17 @@ class Receiver(wiring.Component):
         hardware, load, cycles = self._hardware, self.takes_next, dma.MASK_CYCLES
         beats = dma.Beats(m, self.next, load, hardware)
         m.d.comb += [load.eq(self.has_next & beats.free), beats.step.eq(self.valid)]
-        address, mask = beats.window(self.next.start)
+        if hardware.weight_coding:
+            writes, address, mask, written = self._expand(m, beats)
+        else:
+            address, mask = beats.window(self.next.start, beats.passed_bytes(), hardware.bus_bytes)
+            writes, written = self.valid, delay(m, self.data, "arrived")
         address = delay(m, address, "address", cycles - 1)
         bits = self._hardware.address_bits
-        writes = delay(m, self.valid, "writes", cycles, reset=True)
+        writes = delay(m, writes, "writes", cycles, reset=True)
         is_page = delay(m, latch(m, load, self.next.is_page, "is_page"), "to_page", cycles)
         banks = delay(m, latch(m, load, self.next.banks, "banks"), "owned", cycles)
-        beat = delay(m, self.data, "beat_data", cycles)
+        written = delay(m, written, "written", cycles - 1)
         ending = delay(
             m, self.valid & beats.final, "ending", latency.LOAD_WRITE_CYCLES - 1, reset=True
         )
@@ -74,15 +81,35 @@ class Receiver(wiring.Component):
             self.write.enable.eq(writes & ~is_page),
             self.write.address.eq(address[:bits]),
             self.write.banks.eq(banks),
-            self.write.data.eq(beat),
+            self.write.data.eq(written),
             self.write.mask.eq(mask),
             self.page.enable.eq(writes & is_page),
             self.page.beat.eq(address[exact_log2(hardware.bus_bytes) :]),
-            self.page.data.eq(beat),
+            self.page.data.eq(written),
             self.page.arrived.eq(ending & is_page),
             self.done.eq(ending),
         ]
         return m
+
+    def _expand(self, m: Module, beats: dma.Beats) -> tuple[Value, Value, Value, Value]:
+        """Whether a beat writes, its `Beats.window`, and its bytes a cycle later, coded or not."""
+        bus_bytes, group_bytes = self._hardware.bus_bytes, len(self.write.mask)
+        expander = m.submodules.expander = Expander(self._hardware)
+        coded = latch(m, self.takes_next, self.next.coded, "coded")
+        m.d.comb += [
+            expander.valid.eq(self.valid & coded),
+            expander.first.eq(beats.run_begins),
+            expander.beat.eq(self.data),
+        ]
+        expanded_bytes = expander.groups_before.shift_left(exact_log2(group_bytes))
+        passed = Mux(coded, expanded_bytes, beats.passed_bytes())
+        address, mask = beats.window(self.next.start, passed, group_bytes)
+        return (
+            Mux(coded, expander.completes, self.valid),
+            address,
+            Mux(delay(m, coded, "coded2", dma.MASK_CYCLES), mask, mask[:bus_bytes]),
+            Mux(delay(m, coded, "coded1"), expander.group, delay(m, self.data, "arrived")),
+        )
 
 
 class LoadEngine(wiring.Component):
@@ -91,9 +118,9 @@ class LoadEngine(wiring.Component):
         super().__init__(
             {
                 "issue": In(ports.issue(isa.Engine.LOAD, hardware)),
-                "control": In(ports.bus_control()),
+                "control": In(ports.bus_control(hardware)),
                 "axi": Out(ports.axi_read(hardware)),
-                "write": Out(ports.window_write(hardware, hardware.bus_bytes)),
+                "write": Out(ports.window_write(hardware, ports.load_port_bytes(hardware))),
                 "page": Out(ports.page_write(hardware)),
             }
         )
@@ -102,23 +129,40 @@ class LoadEngine(wiring.Component):
         m = Module()
         load = fields.view(isa.Load, self.issue.words, self._hardware)
         accept = wire(m, self.issue.valid & self.issue.ready, "accept")
-        self._request(m, load, accept)
-        self._receive(m, load, accept)
+        beats = dma.Beats(m, load, accept, self._hardware)
+        base = Mux(load.opcode == FETCH_OPCODE, ports.PROGRAM_BASE, load.region)
+        receiver = self._receive(m, load, accept)
+        free, may_step, done, arrived = beats.free, Const(1), receiver.done, receiver.page.arrived
+        if self._hardware.paced_bursts:
+            pacer = m.submodules.pacer = Pacer(
+                self._hardware, send_cycles=0, end_cycles=bus.PACED_LOAD_CYCLES
+            )
+            beats.pace(pacer, base, self.control.paces)
+            m.d.comb += [pacer.ended.eq(done), pacer.ended_note.eq(arrived)]
+            free, may_step, done = pacer.free, pacer.may_step, pacer.done
+            arrived = pacer.done & pacer.note
+        self._request(m, beats, base, may_step)
+        m.d.comb += [
+            self.issue.ready.eq(free),
+            self.issue.done.eq(done),
+            self.page.enable.eq(receiver.page.enable),
+            self.page.beat.eq(receiver.page.beat),
+            self.page.data.eq(receiver.page.data),
+            self.page.arrived.eq(arrived),
+        ]
         return m
 
-    def _request(self, m: Module, load: fields.Fields, accept: Signal) -> None:
+    def _request(self, m: Module, beats: dma.Beats, base: Value, may_step: Value) -> None:
         hardware, axi = self._hardware, self.axi
-        beats = dma.Beats(m, load, accept, hardware)
-        base = Mux(load.opcode == FETCH_OPCODE, ports.PROGRAM_BASE, load.region)
-        queue = m.submodules.bursts = SyncFIFO(width=dma.BURST.size, depth=dma.IN_FLIGHT)
-        head = dma.BURST(queue.r_data)
+        layout = dma.burst_layout(hardware)
+        queue = m.submodules.bursts = SyncFIFO(width=layout.size, depth=dma.IN_FLIGHT)
+        head = layout(queue.r_data)
         offered, outstanding = Signal(), Signal(dma.OUTSTANDING_BITS)
         held_back = (self.control.stop | outstanding[-1]) & ~offered
-        dma.offer_burst(m, axi, "ar", head, hardware)
+        dma.offer_burst(m, axi, "ar", head, self.control.attributes, hardware)
         asked = axi.arvalid & axi.arready
         m.d.comb += [
-            self.issue.ready.eq(beats.free),
-            beats.step.eq(beats.busy & dma.has_credit(m, beats.step, queue.r_en)),
+            beats.step.eq(beats.busy & may_step & dma.has_credit(m, beats.step, queue.r_en)),
             queue.w_data.eq(beats.burst(base, self.control.bases)),
             queue.w_en.eq(
                 delay(m, beats.step, "stepped", latency.LOAD_ADDRESS_CYCLES - 1, reset=True)
@@ -132,7 +176,7 @@ class LoadEngine(wiring.Component):
             outstanding.eq(outstanding + asked - (axi.rvalid & axi.rlast)),
         ]
 
-    def _receive(self, m: Module, load: fields.Fields, accept: Signal) -> None:
+    def _receive(self, m: Module, load: fields.Fields, accept: Signal) -> Receiver:
         hardware, axi = self._hardware, self.axi
         receiver = m.submodules.receiver = Receiver(hardware)
         descriptor = Signal(_descriptor(hardware))
@@ -157,8 +201,9 @@ class LoadEngine(wiring.Component):
             axi.rready.eq(1),
             receiver.valid.eq(delay(m, axi.rvalid, "received", reset=True)),
             receiver.data.eq(delay(m, axi.rdata, "received_data")),
-            self.issue.done.eq(receiver.done),
         ]
+        if hardware.weight_coding:
+            m.d.comb += descriptor.coded.eq(load.coded)
         m.d.sync += self.control.error.eq(axi.rvalid & axi.rresp[1])
         wiring.connect(m, receiver.write, wiring.flipped(self.write))
-        wiring.connect(m, receiver.page, wiring.flipped(self.page))
+        return receiver

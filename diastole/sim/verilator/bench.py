@@ -33,6 +33,7 @@ class Host:
         self.bridge.diastole_violation.restype = ctypes.c_char_p
         self.bridge.diastole_follow_parent()
         self._contents: dict[int, ctypes.Array[ctypes.c_char]] = {}
+        self._buffers: list[Buffer] = []
 
     async def run_jobs(self) -> None:
         """Reset once, then run every job until one leaves the accelerator stuck."""
@@ -71,8 +72,9 @@ class Host:
     def place(self, buffer: Buffer, contents: bytes) -> None:
         """Put `contents` in external memory."""
         data = self._contents[buffer["base"]] = ctypes.create_string_buffer(contents, len(contents))
-        base, size_bytes = ctypes.c_uint32(buffer["base"]), ctypes.c_uint64(len(contents))
-        self.bridge.diastole_map(base, size_bytes, data, buffer["writable"], buffer["faulty"])
+        base, size_bytes = ctypes.c_uint64(buffer["base"]), ctypes.c_uint64(len(contents))
+        properties = buffer["writable"], buffer["faulty"], buffer["memory"]
+        self.bridge.diastole_map(base, size_bytes, data, *properties)
 
     def contents(self, buffer: Buffer) -> bytes:
         """What external memory holds now."""
@@ -88,18 +90,31 @@ class Host:
                 return value
         raise TimeoutError(f"{flag._name} stayed low for {_HANDSHAKE_CYCLES} cycles.")
 
-    async def _run(self, number: int, order: Order) -> Report:
-        stalls = order["stalls"]
+    def _lay_out(self, number: int, order: Order) -> None:
+        """Set up the memory of one order, with its buffers."""
+        garbage, contents = random.Random(number), []
+        for index, buffer in enumerate(order["buffers"]):
+            name, size_bytes = buffer["file"], buffer["size_bytes"]
+            if buffer["kept"]:
+                data = self.contents(self._buffers[index])
+            else:
+                data = Path(name).read_bytes() if name else garbage.randbytes(size_bytes)
+            contents.append(data.ljust(size_bytes, b"\0"))
+        stalls, fields = order["stalls"], [each for memory in order["memories"] for each in memory]
         self.bridge.diastole_configure(
-            *order["memory"], stalls is not None, ctypes.c_uint64((stalls or 0) % (1 << 64))
+            *(order["bus_bytes"], order["max_burst_beats"], order["attributes"]),
+            *((ctypes.c_int64 * len(fields))(*fields), len(order["memories"])),
+            *(stalls is not None, ctypes.c_uint64((stalls or 0) % (1 << 64))),
         )
         self._contents.clear()
-        garbage = random.Random(number)
-        for buffer in order["buffers"]:
-            name, size_bytes = buffer["file"], buffer["size_bytes"]
-            data = Path(name).read_bytes() if name else garbage.randbytes(size_bytes)
-            self.place(buffer, data.ljust(size_bytes, b"\0"))
-            await self.write(buffer["register"], buffer["base"])
+        self._buffers = order["buffers"]
+        for buffer, data in zip(self._buffers, contents, strict=True):
+            self.place(buffer, data)
+
+    async def _run(self, number: int, order: Order) -> Report:
+        self._lay_out(number, order)
+        for offset, value in order["settings"]:
+            await self.write(offset, value)
         await self.write(*order["start"])
 
         if order["reset_after"] is not None:

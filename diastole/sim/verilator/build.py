@@ -18,7 +18,8 @@ from pathlib import Path
 import filelock
 
 from diastole.dsa.errors import UserError
-from diastole.dsa.hardware import MEMORY_KNOBS, Hardware
+from diastole.dsa.hardware import Hardware
+from diastole.dsa.knobs import MEMORY_KNOBS
 from diastole.sim.verilator import toolchain
 from diastole.sim.verilator.cache import Log, cache_folder, digest, provide, prune
 from diastole.sim.verilator.processes import (
@@ -100,7 +101,8 @@ def simulator(
 
 def cached_verilog(hardware: Hardware, log: Log) -> bytes:
     """The Verilog that the sources on disk give for `hardware`."""
-    knobs = {name: value for name, value in hardware.knobs().items() if name not in MEMORY_KNOBS}
+    essential = hardware.essential_knobs()
+    knobs = {name: value for name, value in essential.items() if name not in MEMORY_KNOBS}
     sources = source_digest()
 
     def fill(folder: Path) -> None:
@@ -203,6 +205,7 @@ def _build(
     verilate: Command = [
         *(str(tools.verilator), *MODEL_FLAGS, *_BENCH_FLAGS, *(("--trace-fst",) if waves else ())),
         *("-Mdir", ".", "--top-module", "testbench", f"-GBUS_BYTES={hardware.bus_bytes}"),
+        f"-GADDRESS_BITS={hardware.axi_address_bits}",
         *(path.name for kind in ("vlt", "sv", "v") for path in work.glob(f"*.{kind}")),
     ]
     run_all([verilate], work, env=tools.environment())

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -25,14 +25,15 @@ from diastole.dsa.files import is_written_in_place
 from diastole.dsa.legality import locate
 from diastole.dsa.program import REGION_ALIGNMENT, Program
 from diastole.dsa.registers import Control, Status
-from diastole.sim.regions import BUFFERS, Tensors, pack_inputs, unpack_outputs
+from diastole.dsa.system import BUFFERS
+from diastole.sim.regions import Tensors, pack_inputs, unpack_outputs
 from diastole.sim.timing import time_program
 from diastole.sim.verilator import build, toolchain
 from diastole.sim.verilator.cache import Log
+from diastole.sim.verilator.memories import holders, stalled_slowdown, stated_memories
 from diastole.sim.verilator.processes import ToolError, python_environment, started, tail
 from diastole.sim.verilator.protocol import JOBS_FILE, REPORT_PREFIX, Buffer, Order, Report
 
-_ADDRESS_SPACE_BYTES = 1 << 32
 _PROGRESS_SECONDS = 2
 
 
@@ -55,10 +56,18 @@ class Job:
     program: Program
     inputs: Tensors
     stalls: int | None = None
-    """A seed for random delays and back-pressure. Cycles then exceed the model's."""
+    """A seed for random delays and back-pressure. Cycles then exceed the model's.
+
+    Modulo 5 it picks when the memory takes a write's address: at any time, before any data, after
+    the first beat is offered, after the last beat, or together with the first.
+    """
     bases: Sequence[int] | None = None
-    """The address of each of `BUFFERS`. By default they are scattered over all 4 GiB."""
+    """The address of each of `BUFFERS`. By default they are scattered over all addresses."""
     fault: Fault | None = None
+    continues: bool = False
+    """It finds the workspace and the chip as the job before left them, and runs no set-up."""
+    attributes: int = registers.USUAL_ATTRIBUTES
+    """AxCACHE and AxPROT, as the register holds them."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,8 @@ class RtlRun:
     """Anything else is an error, unless the job has a fault."""
     registers: Mapping[str, int] = field(default_factory=dict)
     """Every read-only register at the end, by name."""
+    setup_cycles: int = 0
+    """Those of the set-up that ran before it, if any did."""
 
 
 def _to_stderr(message: str) -> None:
@@ -103,7 +114,7 @@ def run_many(
 ) -> list[RtlRun]:
     """Run `jobs` one after another on one accelerator, with no reset between them.
 
-    Their hardware may differ only in the memory's knobs. `verilog` replaces the generated RTL.
+    Their hardware may differ only in its memory. `verilog` replaces the generated RTL.
     `external_bench` names a cocotb module that drives the clock and both buses itself.
     `power_up_seed`, from 1 up, chooses the garbage in every register and SRAM.
     """
@@ -112,6 +123,10 @@ def run_many(
     hardware = jobs[0].program.hardware
     if any(job.program.hardware.identity != hardware.identity for job in jobs):
         raise UserError("The programs of one simulation must be compiled for the same hardware.")
+    if jobs[0].continues:
+        raise UserError("The first job of a simulation has none before it to continue.")
+    starts = [_starts(job) for job in jobs]
+    jobs = [start for job_starts in starts for start in job_starts]
     with tempfile.TemporaryDirectory(prefix="diastole-") as name:
         folder = Path(name)
         predicted = {each: time_program(each).cycles for each in {job.program for job in jobs}}
@@ -126,18 +141,34 @@ def run_many(
         reports = list(_simulate(command, folder, environment, cycles, log))
         if waves:
             _keep_waves(folder / "waves.fst", Path(waves))
-        return [
+        results = [
             _result(job, report, (folder / order["outputs_file"]).read_bytes(), expected)
             for job, order, report, expected in zip(jobs, orders, reports, cycles, strict=False)
         ]
+    runs = []
+    for job_starts in starts:
+        *setups, run = (results.pop(0) for _ in job_starts)
+        runs.append(replace(run, setup_cycles=sum(setup.cycles for setup in setups)))
+    return runs
 
 
-def scattered_bases(sizes_bytes: Sequence[int], seed: int) -> list[int]:
+def _starts(job: Job) -> list[Job]:
+    """A job for each start command: the set-up's, if it is due, and then the run's."""
+    setup = job.program.setup_program
+    if job.continues or setup is None:
+        return [job]
+    return [replace(job, program=setup, inputs={}, fault=None), replace(job, continues=True)]
+
+
+def scattered_bases(sizes_bytes: Sequence[int], seed: int, address_bits: int) -> list[int]:
     """Aligned addresses for buffers, in random order with random gaps."""
     pages = [max(1, -(-size_bytes // REGION_ALIGNMENT)) for size_bytes in sizes_bytes]
-    spare = _ADDRESS_SPACE_BYTES // REGION_ALIGNMENT - sum(pages)
+    spare = (1 << address_bits) // REGION_ALIGNMENT - sum(pages)
     if spare < 0:
-        raise UserError(f"The program needs {sum(sizes_bytes):,} bytes; the bus addresses 4 GiB.")
+        raise UserError(
+            f"The program needs {sum(sizes_bytes):,} bytes, more than axi_address_bits = "
+            f"{address_bits} can address. Use more bits."
+        )
     random = Random(seed)
     gaps = sorted(random.randint(0, spare) for _ in pages)
     bases, used = [0] * len(pages), 0
@@ -161,25 +192,35 @@ def _order(number: int, job: Job, predicted_cycles: int, folder: Path) -> Order:
     write("constants", id(program), program.constants)
     write("inputs", number, pack_inputs(program, job.inputs))
     sizes = (len(image), *program.region_bytes)
-    bases = job.bases or scattered_bases(sizes, number)
-    targets = (registers.PROGRAM, *registers.BASES.values())
-    buffers = [
-        Buffer(
-            register=target.offset,
-            base=base,
-            size_bytes=size_bytes,
-            file=files[name],
-            writable=files[name] is None,
-            faulty=name == fault.bus_error,
+    bases = job.bases or scattered_bases(sizes, number, hardware.axi_address_bits)
+    settings = {**registers.system_settings(hardware), registers.ATTRIBUTES: job.attributes}
+    buffers = []
+    for name, base, size_bytes, memory in zip(
+        BUFFERS, bases, sizes, holders(hardware), strict=True
+    ):
+        high, settings[registers.ADDRESSES[name]] = divmod(base, 1 << 32)
+        if hardware.axi_address_bits > 32:
+            settings[registers.HIGH_ADDRESSES[name]] = high
+        buffers.append(
+            Buffer(
+                base=base,
+                size_bytes=size_bytes,
+                file=files[name],
+                kept=job.continues and name == "workspace",
+                writable=files[name] is None,
+                faulty=name == fault.bus_error,
+                memory=memory,
+            )
         )
-        for name, target, base, size_bytes in zip(BUFFERS, targets, bases, sizes, strict=True)
-    ]
-    # Stalls take most cycles from a channel, and may allow only eight reads under way.
-    slowdown = 2 if job.stalls is None else 16 + hardware.memory_latency // 4
+    slowdown = 2 if job.stalls is None else stalled_slowdown(hardware)
     return Order(
-        memory=(hardware.bus_bytes, hardware.memory_latency, hardware.bandwidth_steps),
+        bus_bytes=hardware.bus_bytes,
+        max_burst_beats=hardware.max_burst_beats,
+        attributes=job.attributes,
+        memories=[*stated_memories(hardware)],
         stalls=job.stalls,
         buffers=buffers,
+        settings=[(register.offset, value) for register, value in settings.items()],
         start=(registers.CONTROL.offset, Control.START),
         abort=(registers.CONTROL.offset, Control.ABORT),
         readable={each.name: each.offset for each in registers.REGISTER_MAP if each.access == "r"},

@@ -12,22 +12,28 @@ REPORT_PREFIX = "diastole-report "
 
 
 class Buffer(TypedDict):
-    register: int
-    """The offset of the register that takes `base`."""
     base: int
     size_bytes: int
     file: str | None
     """Its contents; garbage if None."""
+    kept: bool
+    """It starts as the order before left it, whatever `file` says."""
     writable: bool
     faulty: bool
+    memory: int
+    """Which of the order's memories holds it."""
 
 
 class Order(TypedDict):
-    memory: tuple[int, int, int]
-    """Bus bytes, latency and bandwidth steps."""
+    bus_bytes: int
+    max_burst_beats: int
+    attributes: int
+    memories: list[tuple[int, ...]]
+    """The fields of each `StatedMemory` of `testbench/memory.h`."""
     stalls: int | None
     buffers: list[Buffer]
     """The program image, then each region."""
+    settings: list[tuple[int, int]]
     start: tuple[int, int]
     abort: tuple[int, int]
     """Each a register's offset and the value to write there."""

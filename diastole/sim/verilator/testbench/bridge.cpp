@@ -32,15 +32,21 @@ void diastole_follow_parent() {
     }).detach();
 }
 
-void diastole_configure(unsigned bus_bytes, unsigned latency, unsigned bandwidth_steps, int stalls,
+// `memories` holds the fields of `memory_count` of diastole::StatedMemory, one after another.
+void diastole_configure(unsigned bus_bytes, unsigned most_beats, unsigned attributes,
+                        const int64_t* memories, unsigned memory_count, int stalls,
                         uint64_t stall_seed) {
+    diastole::MemorySettings settings{bus_bytes, {}, stalls != 0, stall_seed};
+    settings.memories.resize(memory_count);
+    std::memcpy(settings.memories.data(), memories, memory_count * sizeof(diastole::StatedMemory));
     map.buffers.clear();
-    memory.configure({bus_bytes, latency, bandwidth_steps, stalls != 0, stall_seed});
-    monitor.bus_bytes = bus_bytes;
+    memory.configure(settings);
+    monitor.bus_bytes = bus_bytes, monitor.most_beats = most_beats, monitor.attributes = attributes;
 }
 
-void diastole_map(uint32_t base, uint64_t size_bytes, uint8_t* data, int writable, int faulty) {
-    map.buffers.push_back({base, size_bytes, data, writable != 0, faulty != 0});
+void diastole_map(uint64_t base, uint64_t size_bytes, uint8_t* data, int writable, int faulty,
+                  unsigned holder) {
+    map.buffers.push_back({base, size_bytes, data, writable != 0, faulty != 0, holder});
 }
 
 const char* diastole_violation() { return monitor.violation.c_str(); }
@@ -50,15 +56,17 @@ void diastole_reset() {
     monitor.reset();
 }
 
-svBit diastole_observe(svBit irq, svBit arvalid, svBit arready, unsigned araddr, unsigned arlen,
-                       unsigned arsize, unsigned arburst, svBit awvalid, svBit awready,
-                       unsigned awaddr, unsigned awlen, unsigned awsize, unsigned awburst,
-                       svBit wvalid, svBit wready, svBit wlast, unsigned long long wstrb,
+svBit diastole_observe(svBit irq, svBit arvalid, svBit arready, unsigned long long araddr,
+                       unsigned arlen, unsigned arsize, unsigned arburst, unsigned arattributes,
+                       svBit awvalid, svBit awready, unsigned long long awaddr, unsigned awlen,
+                       unsigned awsize, unsigned awburst, unsigned awattributes, svBit wvalid,
+                       svBit wready, svBit wlast, const svBitVecVal* wstrb,
                        const svBitVecVal* wdata, svBit rvalid, svBit rready, svBit rlast,
                        svBit bvalid, svBit bready) {
-    requests.ar = {arvalid != 0, araddr, arlen, arsize, arburst};
-    requests.aw = {awvalid != 0, awaddr, awlen, awsize, awburst};
-    requests.wvalid = wvalid, requests.wlast = wlast, requests.wstrb = wstrb;
+    requests.ar = {arvalid != 0, araddr, arlen, arsize, arburst, arattributes};
+    requests.aw = {awvalid != 0, awaddr, awlen, awsize, awburst, awattributes};
+    requests.wvalid = wvalid, requests.wlast = wlast;
+    std::memcpy(requests.wstrb, wstrb, sizeof requests.wstrb);
     if (wvalid) std::memcpy(requests.wdata, wdata, monitor.bus_bytes);
     requests.rready = rready, requests.bready = bready;
     diastole::Responses seen;

@@ -1,5 +1,6 @@
 // Checks the accelerator's master port against the AXI4 rules and against its buffers.
 #pragma once
+#include <cinttypes>
 #include <cstdio>
 #include <cstring>
 #include <deque>
@@ -13,6 +14,8 @@ class Monitor {
   public:
     std::string violation;  // The first one, or empty.
     unsigned bus_bytes = 4;
+    unsigned most_beats = 256;
+    unsigned attributes = 0b0010;  // What the register of that name holds.
 
     explicit Monitor(const AddressMap& map) : map_(map) {}
 
@@ -53,15 +56,17 @@ class Monitor {
     }
 
   private:
-    static constexpr unsigned INCR = 1, PAGE_BYTES = 4096, MOST_BEATS = 256;
+    static constexpr unsigned INCR = 1, PAGE_BYTES = 4096;
 
     static bool same(const AddressChannel& now, const AddressChannel& before) {
         return now.valid && now.addr == before.addr && now.len == before.len &&
-               now.size == before.size && now.burst == before.burst;
+               now.size == before.size && now.burst == before.burst &&
+               now.attributes == before.attributes;
     }
 
     bool same_beat(const Requests& now) const {
-        return now.wvalid && now.wlast == held_.wlast && now.wstrb == held_.wstrb &&
+        return now.wvalid && now.wlast == held_.wlast &&
+               std::memcmp(now.wstrb, held_.wstrb, (bus_bytes + 7) / 8) == 0 &&
                std::memcmp(now.wdata, held_.wdata, bus_bytes) == 0;
     }
 
@@ -70,16 +75,17 @@ class Monitor {
         ++outstanding_;
         if (burst.burst != INCR || 1u << burst.size != bus_bytes || burst.addr % bus_bytes)
             fail("a burst is not INCR of whole aligned beats", burst.addr);
-        if (burst.len >= MOST_BEATS) fail("a burst has more than 256 beats", burst.addr);
+        if (burst.len >= most_beats) fail("a burst has more beats than max_burst_beats", burst.addr);
+        if (burst.attributes != attributes) fail("AxCACHE or AxPROT is not as set", burst.addr);
         if (burst.addr % PAGE_BYTES + size_bytes > PAGE_BYTES)
             fail("a burst crosses a 4 KiB boundary", burst.addr);
         return map_.find(burst.addr, size_bytes);
     }
 
-    void fail(const char* rule, uint32_t address) {
+    void fail(const char* rule, uint64_t address) {
         if (!violation.empty()) return;
         char where[40];
-        std::snprintf(where, sizeof where, " (near address 0x%08x)", unsigned(address));
+        std::snprintf(where, sizeof where, " (near address 0x%08" PRIx64 ")", address);
         violation = std::string(rule) + where;
     }
 
@@ -89,7 +95,7 @@ class Monitor {
     std::deque<unsigned> bursts_;  // Beats that each write burst still expects.
     std::deque<bool> beats_;       // WLAST of beats that came before their address.
     int64_t outstanding_ = 0;
-    uint32_t last_write_ = 0;
+    uint64_t last_write_ = 0;
 };
 
 }  // namespace diastole

@@ -2,7 +2,8 @@
 // because waking Python at every edge would cost more than simulating the accelerator.
 // With +external, cocotb drives the clock and plays the memory too; the monitor stays on.
 module testbench #(
-    parameter int BUS_BYTES = 16
+    parameter int BUS_BYTES = 16,
+    parameter int ADDRESS_BITS = 32
 );
   /*verilator public_flat_rd_on*/
   logic irq;
@@ -12,7 +13,7 @@ module testbench #(
   logic running = 0;
 
   logic m_axi_awid, m_axi_awlock, m_axi_awvalid, m_axi_arid, m_axi_arlock, m_axi_arvalid;
-  logic [31:0] m_axi_awaddr, m_axi_araddr;
+  logic [ADDRESS_BITS-1:0] m_axi_awaddr, m_axi_araddr;
   logic [7:0] m_axi_awlen, m_axi_arlen;
   logic [3:0] m_axi_awcache, m_axi_awqos, m_axi_arcache, m_axi_arqos;
   logic [2:0] m_axi_awsize, m_axi_awprot, m_axi_arsize, m_axi_arprot;
@@ -42,9 +43,9 @@ module testbench #(
   import "DPI-C" function void diastole_reset();
   import "DPI-C" function bit diastole_observe(
     bit irq,
-    bit arvalid, arready, int unsigned araddr, arlen, arsize, arburst,
-    bit awvalid, awready, int unsigned awaddr, awlen, awsize, awburst,
-    bit wvalid, wready, wlast, longint unsigned wstrb, bit [8*BUS_BYTES-1:0] wdata,
+    bit arvalid, arready, longint unsigned araddr, int unsigned arlen, arsize, arburst, arkind,
+    bit awvalid, awready, longint unsigned awaddr, int unsigned awlen, awsize, awburst, awkind,
+    bit wvalid, wready, wlast, bit [127:0] wstrb, bit [8*BUS_BYTES-1:0] wdata,
     bit rvalid, rready, rlast, bvalid, bready
   );
   import "DPI-C" function void diastole_respond(
@@ -69,11 +70,11 @@ module testbench #(
     end else begin
       violated <= diastole_observe(
           irq,
-          m_axi_arvalid, m_axi_arready, m_axi_araddr,
-          32'(m_axi_arlen), 32'(m_axi_arsize), 32'(m_axi_arburst),
-          m_axi_awvalid, m_axi_awready, m_axi_awaddr,
-          32'(m_axi_awlen), 32'(m_axi_awsize), 32'(m_axi_awburst),
-          m_axi_wvalid, m_axi_wready, m_axi_wlast, 64'(m_axi_wstrb), m_axi_wdata,
+          m_axi_arvalid, m_axi_arready, 64'(m_axi_araddr),
+          32'(m_axi_arlen), 32'(m_axi_arsize), 32'(m_axi_arburst), 32'({m_axi_arprot, m_axi_arcache}),
+          m_axi_awvalid, m_axi_awready, 64'(m_axi_awaddr),
+          32'(m_axi_awlen), 32'(m_axi_awsize), 32'(m_axi_awburst), 32'({m_axi_awprot, m_axi_awcache}),
+          m_axi_wvalid, m_axi_wready, m_axi_wlast, 128'(m_axi_wstrb), m_axi_wdata,
           m_axi_rvalid, m_axi_rready, m_axi_rlast, m_axi_bvalid, m_axi_bready
       );
       if (!external) begin
