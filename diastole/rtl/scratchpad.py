@@ -69,7 +69,7 @@ class Scratchpad(wiring.Component):
                 "vector_read": In(ports.window_read(hardware, vector_bytes)),
                 "store": In(ports.window_read(hardware, hardware.bus_bytes)),
                 "vector_write": In(ports.window_write(hardware, vector_bytes)),
-                "load": In(ports.window_write(hardware, hardware.bus_bytes)),
+                "load": In(ports.window_write(hardware, ports.load_port_bytes(hardware))),
             }
         )
 
