@@ -6,9 +6,11 @@ import math
 from collections.abc import Iterator
 from typing import assert_never
 
+from diastole.compiler.codegen.filter import filter_instructions
 from diastole.compiler.codegen.tile import Tile, padded
 from diastole.compiler.nest.nest import (
     Access,
+    Filter,
     Lanewise,
     Location,
     Product,
@@ -32,6 +34,9 @@ def emit_reduction(tile: Tile, first: bool) -> None:
     match kind := tile.nest.kind:
         case Product():
             tile.assembler.emit(_matrix(tile, kind, first))
+        case Filter():
+            for instruction in filter_instructions(tile, kind, first):
+                tile.assembler.emit(instruction)
         case Lanewise():
             for step in kind.steps if first else _further_steps(kind):
                 tile.assembler.emit(_vector(tile, step))
@@ -44,7 +49,7 @@ def emit_reduction(tile: Tile, first: bool) -> None:
 def emit_result(tile: Tile) -> None:
     """All that follows the reduction, up to the result's buffer."""
     match kind := tile.nest.kind:
-        case Product() | Lanewise():
+        case Product() | Filter() | Lanewise():
             for step in _merged_reduction(tile) or tile.nest.outer:
                 tile.assembler.emit(_vector(tile, step))
         case Transposition():
@@ -85,12 +90,12 @@ def _further_steps(kind: Lanewise) -> tuple[VectorStep, ...]:
 
 def _matrix(tile: Tile, product: Product, first: bool) -> isa.Matrix:
     x, w, depth = product.streamed, product.stationary, product.depth
-    nest, tiling, hardware = tile.nest, tile.tiling, tile.hardware
-    idle = isa.STREAM_LOOPS - len(tiling.stream)
-    counts = [math.prod(tile.sizes[loop] for loop in run) for run in tiling.stream] + [1] * idle
-    counts += [-(-tile.sizes[loop] // nest.loops[loop].unit) for loop in tiling.passes]
-    steps = [(run[0], 1) for run in tiling.stream] + [(0, 0)] * idle
-    steps += [(loop, nest.loops[loop].unit) for loop in tiling.passes]
+    nest, hardware, (stream, passes, _) = tile.nest, tile.hardware, tile.tiling.array
+    idle = isa.STREAM_LOOPS - len(stream)
+    counts = [math.prod(tile.sizes[loop] for loop in run) for run in stream] + [1] * idle
+    counts += [-(-tile.sizes[loop] // nest.loops[loop].unit) for loop in passes]
+    steps = [(run[0], 1) for run in stream] + [(0, 0)] * idle
+    steps += [(loop, nest.loops[loop].unit) for loop in passes]
 
     def per_step(strides: list[int]) -> tuple[int, ...]:
         return padded([strides[loop] * unit for loop, unit in steps], isa.MATRIX_LOOPS)
@@ -110,9 +115,9 @@ def _matrix(tile: Tile, product: Product, first: bool) -> isa.Matrix:
         w_row_stride=w_strides[depth],
         out=sums,
         out_strides=padded(out_strides, isa.MATRIX_LOOPS),
-        depth=tile.span(depth, hardware.rows, tiling.passes, isa.STREAM_LOOPS),
-        width=tile.span(nest.lane, hardware.cols, tiling.passes, isa.STREAM_LOOPS),
-        reduce_loops=sum(loop in nest.reduced for loop in tiling.passes),
+        depth=tile.span(depth, hardware.rows, passes, isa.STREAM_LOOPS),
+        width=tile.span(nest.lane, hardware.cols, passes, isa.STREAM_LOOPS),
+        reduce_loops=sum(loop in nest.reduced for loop in passes),
         accumulate=not first,
         guards=tile.guards(x, steps, depth),
         pad=x.pad,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from diastole.compiler.codegen.assembler import Assembler
 from diastole.compiler.nest.nest import Access, Slot
+from diastole.compiler.nest.slots import slot_layout
 from diastole.compiler.schedule.plan import Planner, Tiling
 from diastole.dsa import isa
 
@@ -47,7 +48,7 @@ class Tile:
         for slot, size, spilled in zip(
             self.nest.slots, tiling.slot_sizes, tiling.spilled, strict=True
         ):
-            strides = planner.slot_layout(slot, tiling.tiles, spilled)[1]
+            strides = slot_layout(self.nest, slot, tiling.tiles, spilled, self.hardware)[1]
             if spill and spilled:
                 place = isa.Place(spill.address + spilled_bytes, spill.first_bank, spill.bank_count)
                 self.slots.append((isa.Storage.I32, place, [4 * stride for stride in strides]))

@@ -5,12 +5,14 @@ needs, and the cheapest is built. One lane with no copy is always possible.
 """
 
 import dataclasses
+import enum
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import assert_never
 
 from diastole.compiler.dsl import ir
-from diastole.compiler.graph import contraction, relayout
+from diastole.compiler.graph import contraction, filtering, relayout
 from diastole.compiler.graph.chains import grow, runs_along, widened
 from diastole.compiler.graph.folding import fold_subexpressions
 from diastole.compiler.graph.mapping import Datapath
@@ -19,6 +21,7 @@ from diastole.compiler.graph.stages import (
     Graph,
     Kind,
     OnArray,
+    OnFilter,
     OnTransposer,
     OnVector,
     Ref,
@@ -32,16 +35,36 @@ STAGE_CYCLES = 200
 """About what it takes to start and finish one more stage."""
 OPERATIONS_PER_PASS = 3
 MOST_PACKED_VECTORS = 8
+ARRAY_PREFERENCE = 1.25
+"""At a near tie the array wins: it leaves the vector engine free for the rest of the stage."""
+BUS_BYTES = 8
+"""What a typical bus loads in a cycle."""
+
+
+class _Engine(enum.Enum):
+    VECTOR = enum.auto()
+    ARRAY = enum.auto()
+    FILTER = enum.auto()
+    TRANSPOSER = enum.auto()
 
 
 @dataclass(frozen=True)
 class _Choice:
+    """A way to run a stage, before the copies that it needs are made."""
+
     cycles: float
     stage: Stage
     lane: ir.Axis | None
-    depth: ir.Axis | None = None
+    engine: _Engine = _Engine.VECTOR
+    across: ir.Axis | None = None
+    """Along the array's rows, or contiguous in the transposer's source."""
     stationary: str = ""
-    transposed: ir.Axis | None = None
+    before: tuple[Stage, ...] = ()
+    """Stages that compute some of its operands."""
+
+
+def _cheapest(choices: Iterable[_Choice]) -> _Choice:
+    return min(choices, key=lambda choice: choice.cycles)
 
 
 class Layouts:
@@ -81,16 +104,27 @@ class _Planner:
                 f"Stage {stage.name!r} is no sum of int8 products, so it has no stationary "
                 "operand. Remove `stationary` from its schedule."
             )
-        best = min(self._vector_choices(stage), key=lambda choice: choice.cycles)
-        before: list[Stage] = []
+        best = _cheapest(self._vector_choices(stage))
+        limit = ARRAY_PREFERENCE * best.cycles
         if form is not None:
-            choices = list(self._array_choices(form[1]))
-            extra = sum(STAGE_CYCLES + _work(other) / self.datapath.lanes for other in form[0])
-            # At a tie the array wins: it leaves the vector engine free for the rest of the stage.
-            if insist or min(choice.cycles for choice in choices) + extra <= 1.25 * best.cycles:
-                allowed = [choice for choice in choices if stationary in ("", choice.stationary)]
-                before, best = form[0], min(allowed, key=lambda choice: choice.cycles)
-        return [placed for other in before for placed in self.place(other)] + self._build(best)
+            choices = [self._after(form[0], choice) for choice in self._array_choices(form[1])]
+            if insist or _cheapest(choices).cycles <= limit:
+                limit = _cheapest(choices).cycles
+                best = _cheapest(c for c in choices if stationary in ("", c.stationary))
+        if self.datapath.filter_mode and not insist:
+            form = form or filtering.with_unit_weights(stage)
+            for choice in self._filter_choices(form[1]) if form else ():
+                if form and (choice := self._after(form[0], choice)).cycles < limit:
+                    best, limit = choice, choice.cycles
+        return [placed for other in best.before for placed in self.place(other)] + self._build(best)
+
+    def _after(self, before: Sequence[Stage], choice: _Choice) -> _Choice:
+        """The choice with some stages in front of it."""
+        if not before:
+            return choice
+        extra = sum(STAGE_CYCLES + _work(other) / self.datapath.lanes for other in before)
+        cycles = choice.cycles + extra
+        return dataclasses.replace(choice, cycles=cycles, before=(*before, *choice.before))
 
     def _chain(self, stage: Stage, axis: ir.Axis | None, relaid: Sequence[Ref], unit: int) -> Chain:
         """The chain from `axis` once the reads in `relaid` have been copied to suit it."""
@@ -158,7 +192,9 @@ class _Planner:
             if source and source is not stage.axes[-1] and contiguous and not copy.packable:
                 sides = [points(self._chain(stage, a, (), lanes)) for a in (source, stage.axes[-1])]
                 blocks = _steps(sides[0], lanes) * _steps(sides[1], lanes) / (sides[0] * sides[1])
-                yield _Choice(work * blocks * lanes, stage, stage.axes[-1], transposed=source)
+                yield _Choice(
+                    work * blocks * lanes, stage, stage.axes[-1], _Engine.TRANSPOSER, source
+                )
         yield _Choice(work, stage, None)
 
     @staticmethod
@@ -225,11 +261,54 @@ class _Planner:
             for depth, per_element, more in depths:
                 cycles = passes * per_element * max(streamed, rows)
                 vector = after * _steps(width, lanes) / width
-                total = max(cycles, vector) + min(cycles, vector) / 8 + copies + more
-                yield _Choice(total, stage, lane, depth, stationary)
+                total = _overlapped(cycles, vector) + copies + more
+                yield _Choice(total, stage, lane, _Engine.ARRAY, depth, stationary)
+
+    def _filter_choices(self, stage: Stage) -> Iterator[_Choice]:
+        """The ways to give each column inputs and weights of its own."""
+        x, _ = contraction.operands(stage)
+        for lane in stage.axes[::-1]:
+            if lane in x.axes:
+                if own := filtering.with_weights_along(stage, lane):
+                    yield from self._filters_along(own, lane)
+            elif lane is stage.axes[-1] and lane.extent < self.datapath.cols:
+                yield from self._filters_of_repeats(stage)
+
+    def _filters_of_repeats(self, stage: Stage) -> Iterator[_Choice]:
+        """A few results from each channel fill the columns once each input is repeated."""
+        x, w = contraction.operands(stage)
+        if len(stage.axes) > 1 and stage.axes[-2] in x.axes and stage.axes[-2] in w.axes:
+            copy, read = relayout.repeat_read(stage, x, stage.axes[-1])
+            copying = STAGE_CYCLES + _cheapest(self._vector_choices(copy)).cycles
+            for choice in self._filter_choices(contraction.with_operands(stage, read, w)):
+                yield dataclasses.replace(choice, cycles=choice.cycles + copying, before=(copy,))
+
+    def _filters_along(self, stage: Stage, lane: ir.Axis, pack: bool = True) -> Iterator[_Choice]:
+        x, w = contraction.operands(stage)
+        rows, cols, lanes = self.datapath.rows, self.datapath.cols, self.datapath.lanes
+        misfits = self._misfits(stage, lane, stage.later_refs)
+        if not runs_along(x, lane, (1,)):
+            if relayout.moved_dimension(x, lane, keep_guards=True) is None:
+                return
+            misfits.append(x)
+        if not _can_stay(w, lane):
+            misfits.append(w)
+        copies = sum(self._copy_cycles(stage, ref, lane, ref is not w) for ref in misfits)
+        chain = self._chain(stage, lane, misfits, cols)
+        width = points(chain)
+        array = filtering.column_cycles(stage, chain, rows) * _steps(width, cols)
+        vector = _work(stage, after_reduction=True) * _steps(width, lanes) / width
+        weights = points(w.axes) / BUS_BYTES
+        yield _Choice(
+            _overlapped(max(array, weights), vector) + copies, stage, lane, _Engine.FILTER
+        )
+        if pack and not misfits and width % cols and chain == stage.axes[: -1 - len(chain) : -1]:
+            for axis, factor in self._neighbours(stage, chain, cols):
+                split, inner = stage.split(axis, factor)
+                yield from self._filters_along(widened(split, (*chain, inner)), lane, pack=False)
 
     def _build(self, choice: _Choice) -> list[Stage]:
-        stage, lane, datapath = choice.stage, choice.lane, self.datapath
+        stage, lane = choice.stage, choice.lane
         before: list[Stage] = []
         after: list[Stage] = []
 
@@ -238,10 +317,9 @@ class _Planner:
             before.extend(self.place(copy))
             return read
 
-        if choice.transposed:
-            chains = [self._chain(stage, a, (), datapath.lanes) for a in (lane, choice.transposed)]
-            return [dataclasses.replace(stage, kind=OnTransposer(*chains))]
-        array = contraction.operands(stage) if choice.depth else None
+        if choice.engine is _Engine.TRANSPOSER:
+            return [dataclasses.replace(stage, kind=self._kind(stage, choice))]
+        array = None if choice.engine is _Engine.VECTOR else contraction.operands(stage)
         refs = stage.later_refs if array else stage.refs
         misfits = self._misfits(stage, lane, refs)
         turn_result = stage.target in misfits
@@ -249,21 +327,41 @@ class _Planner:
             ref: relaid(ref, lane) for ref in misfits if ref is not stage.target
         }
         stage = stage.with_body(replace(stage.body, copies))
-        if array and choice.depth:
+        if array:
             x, w = array
-            x = x if runs_along(x, choice.depth, (1,)) else relaid(x, choice.depth)
+            run = choice.across or lane
+            x = x if run is None or runs_along(x, run, (1,)) else relaid(x, run)
             w = w if _can_stay(w, lane) else relaid(w, lane, keep_guards=False)
             stage = contraction.with_operands(stage, x, w)
         if lane and turn_result:
             beside = [a for a in stage.axes if array and a not in array[0].axes and a is not lane]
             stage, copy = relayout.relay_result(stage, (*beside, lane))
             after = self.place(copy)
-        lanes = self._chain(stage, lane, (), datapath.cols if array else datapath.lanes)
-        kind: Kind = OnVector(lanes)
-        if array:
-            depth = self._chain(stage, choice.depth, (), datapath.rows)
-            kind = OnArray(lanes, depth, choice.stationary)
-        return [*before, dataclasses.replace(stage, kind=kind), *after]
+        return [*before, dataclasses.replace(stage, kind=self._kind(stage, choice)), *after]
+
+    def _kind(self, stage: Stage, choice: _Choice) -> Kind:
+        rows, cols, lanes = self.datapath.rows, self.datapath.cols, self.datapath.lanes
+
+        def chain(axis: ir.Axis | None, unit: int) -> Chain:
+            return self._chain(stage, axis, (), unit)
+
+        match choice.engine:
+            case _Engine.VECTOR:
+                return OnVector(chain(choice.lane, lanes))
+            case _Engine.ARRAY:
+                return OnArray(
+                    chain(choice.lane, cols), chain(choice.across, rows), choice.stationary
+                )
+            case _Engine.FILTER:
+                columns = chain(choice.lane, cols)
+                return OnFilter(columns, filtering.find_slides(stage, columns))
+            case _Engine.TRANSPOSER:
+                return OnTransposer(chain(choice.lane, lanes), chain(choice.across, lanes))
+        assert_never(choice.engine)
+
+
+def _overlapped(array_cycles: float, vector_cycles: float) -> float:
+    return max(array_cycles, vector_cycles) + min(array_cycles, vector_cycles) / 8
 
 
 def _can_stay(w: Ref, lane: ir.Axis | None) -> bool:

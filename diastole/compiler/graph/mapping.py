@@ -12,9 +12,10 @@ class Datapath:
     rows: int
     cols: int
     lanes: int
+    filter_mode: bool
     pack: bool
     """Whether thin layers may fill rows, columns and lanes from neighbouring axes."""
 
     @classmethod
     def of(cls, hardware: Hardware, pack: bool) -> "Datapath":
-        return cls(hardware.rows, hardware.cols, hardware.vector_lanes, pack)
+        return cls(hardware.rows, hardware.cols, hardware.vector_lanes, hardware.filter_mode, pack)

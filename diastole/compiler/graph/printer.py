@@ -11,6 +11,7 @@ from diastole.compiler.graph.stages import (
     Chain,
     Graph,
     OnArray,
+    OnFilter,
     OnTransposer,
     OnVector,
     Ref,
@@ -40,6 +41,9 @@ def _engine(stage: Stage) -> tuple[str, dict[str, Chain]]:
             return "vector engine", {"lanes": kind.lanes}
         case OnArray():
             return f"array, {kind.stationary} stationary", {"lanes": kind.lanes, "rows": kind.depth}
+        case OnFilter():
+            taps = tuple(slide.taps for slide in kind.slides if slide.taps)
+            return "array, filter mode", {"lanes": kind.lanes, "taps": taps}
         case OnTransposer():
             return "vector engine", {"lanes": kind.lanes, "from": kind.source}
     assert_never(kind)

@@ -77,3 +77,12 @@ def relay_result(stage: Stage, inner: Sequence[ir.Axis]) -> tuple[Stage, Stage]:
     first = dataclasses.replace(stage, out=turned, axes=axes, view=None)
     name = stage.name + SUFFIX
     return first, Stage(stage.out, stage.axes, first.target, stage.layers[:1], name, stage.view)
+
+
+def repeat_read(stage: Stage, ref: Ref, axis: ir.Axis) -> tuple[Stage, Ref]:
+    """A copy with each element repeated along `axis`, and the read of it that equals `ref`."""
+    source = [ir.Axis(extent) for extent in ref.shape]
+    axes = (*source, ir.Axis(axis.extent))
+    out = storage(ref.tensor.name + SUFFIX, axes, ref.tensor.dtype)
+    copy = Stage(out, axes, dense(ref.tensor, source), stage.layers[:1], stage.name + SUFFIX)
+    return copy, Ref(out, out.shape, (*ref.indices, affine.of(axis)), ref.guards, ref.pad)

@@ -2,7 +2,7 @@
 
     Graph = (Stage | Begin(count, counter) ... End)...
     Stage = out[axes] <- Expr, with at most one reduction inside another, and its Kind
-    Kind  = OnVector | OnArray | OnTransposer
+    Kind  = OnVector | OnArray | OnFilter | OnTransposer
     Expr  = Literal | Ref | Binary | Scale | Select | Lookup | Reduce
 
 Here a tensor is only storage: a stage says what is in it. No axis or dimension has extent 1, no
@@ -14,7 +14,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.dsl.indices import axes_of, substitute_index, with_operands
@@ -112,6 +112,21 @@ class OnArray:
     """What schedules call the second factor: "weights" or "input"."""
 
 
+class Slide(NamedTuple):
+    """One dimension of a window: the axis that moves it, and the reduced axis of its taps."""
+
+    outputs: ir.Axis | None
+    taps: ir.Axis | None
+
+
+@dataclass(frozen=True)
+class OnFilter:
+    """As `OnArray`, but in filter mode: each column slides a window over its own lane."""
+
+    lanes: Chain
+    slides: tuple[Slide, Slide]
+
+
 @dataclass(frozen=True)
 class OnTransposer:
     """A copy of bytes whose source and result are contiguous along different axes."""
@@ -122,7 +137,7 @@ class OnTransposer:
     """Contiguous in the source."""
 
 
-Kind: TypeAlias = OnVector | OnArray | OnTransposer
+Kind: TypeAlias = OnVector | OnArray | OnFilter | OnTransposer
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,7 +191,7 @@ class Stage:
 
     @property
     def uses_array(self) -> bool:
-        return isinstance(self.kind, OnArray)
+        return isinstance(self.kind, OnArray | OnFilter)
 
     @cached_property
     def target(self) -> Ref:
@@ -287,25 +302,6 @@ class Graph:
             return [stage if name == stage.name else dataclasses.replace(stage, name=name)]
 
         return self.expand(give)
-
-    def check(self) -> None:
-        """Raise if a pass has broken the rules of this level."""
-        written: set[ir.Tensor] = {*self.inputs, *self.persistent}
-        for stage in self.stages:
-            bound = {*stage.axes, *stage.reduced, *stage.pooled}
-            rules = {
-                "has the wrong size": stage.view or points(stage.axes) == stage.out.size,
-                "has too many reductions": len(stage.reductions) <= 2,
-                "uses an unbound axis": all(bound.issuperset(ref.axes) for ref in stage.refs),
-                "reads what is not written yet": all(
-                    ref.tensor in written or isinstance(ref.tensor, ir.Constant)
-                    for ref in stage.refs
-                ),
-            }
-            for rule, holds in rules.items():
-                if not holds:
-                    raise RuntimeError(f"compiler bug: stage {stage.out.name!r} {rule}")
-            written.add(stage.out)
 
 
 def points(axes: Iterable[ir.Axis]) -> int:

@@ -17,6 +17,7 @@ from diastole.compiler.graph.stages import (
     Chain,
     Graph,
     OnArray,
+    OnFilter,
     OnTransposer,
     OnVector,
     Ref,
@@ -26,6 +27,7 @@ from diastole.compiler.graph.stages import (
 from diastole.compiler.nest.nest import (
     Access,
     Bound,
+    Filter,
     Kind,
     Lanewise,
     Location,
@@ -34,6 +36,7 @@ from diastole.compiler.nest.nest import (
     Operand,
     Product,
     Role,
+    Slide,
     Slot,
     Transposition,
     Use,
@@ -61,6 +64,9 @@ def _sides(stage: Stage, datapath: Datapath) -> dict[Chain, int]:
             sides = {kind.lanes: datapath.lanes}
         case OnArray():
             sides = {kind.lanes: datapath.cols, kind.depth: datapath.rows}
+        case OnFilter():
+            sides = {(axis,): 1 for slide in kind.slides for axis in slide if axis}
+            sides[kind.lanes] = datapath.cols
         case OnTransposer():
             sides = {kind.lanes: datapath.lanes, kind.source: datapath.lanes}
         case _:
@@ -143,13 +149,21 @@ class _Lowering:
             case OnVector():
                 return Lanewise()
             case OnArray():
-                x, w = contraction.operands(self.stage)
-                factors = self._access(x, Use.STREAMED), self._access(w, Use.STATIONARY)
-                return Product(*factors, self.loop_of[kind.depth[0]])
+                return Product(*self._factors(), self.loop_of[kind.depth[0]])
+            case OnFilter():
+                first, second = (
+                    Slide(*(self.loop_of[axis] if axis else None for axis in slide))
+                    for slide in kind.slides
+                )
+                return Filter(*self._factors(), (first, second))
             case OnTransposer():
                 self._access(self.stage.refs[0], Use.VECTOR)
                 return Transposition(self.loop_of[kind.lanes[0]], self.loop_of[kind.source[0]])
         assert_never(kind)
+
+    def _factors(self) -> tuple[Access, Access]:
+        x, w = contraction.operands(self.stage)
+        return self._access(x, Use.STREAMED), self._access(w, Use.STATIONARY)
 
     def _passes(self) -> tuple[list[Pass], list[Pass], Temporary | None]:
         stage = self.stage
@@ -169,8 +183,11 @@ class _Lowering:
         for number, (chain, role) in enumerate(self.chains):
             unit = self.sides.get(chain, 1)
             step = self.datapath.lanes if number == self.lane else unit
-            far = any(abs(guard.strides[number]) * unit > MOST_GUARD_STRIDE for guard in guards)
-            largest = step if far else MAX_COUNT * step // unit * unit
+            reach = max((abs(guard.strides[number]) for guard in guards), default=0)
+            largest = step if reach * unit > MOST_GUARD_STRIDE else MAX_COUNT * step // unit * unit
+            if reach and unit == 1 and isinstance(self.stage.kind, OnFilter):
+                # One step of a filter's loops may cross most of a tile.
+                largest = max(1, min(largest, MOST_GUARD_STRIDE // reach))
             named = "*".join(dict.fromkeys(axis.name for axis in chain[::-1] if axis.name))
             name = _unique(named or f"{role.value[0]}{number}", (loop.name for loop in loops))
             loops.append(Loop(name, points(chain), role, unit, largest, chain))

@@ -1,7 +1,8 @@
 """A stage as a loop nest: all that scheduling and code generation need, by loop number.
 
 Nest       = loops, operands, Kind, then VectorStep...
-Kind       = Lanewise(VectorStep...) | Product(streamed, stationary) | Transposition
+Kind       = Lanewise(VectorStep...) | Product(streamed, stationary) | Filter(streamed, stationary)
+               | Transposition
 VectorStep = Location <- Pass(Location...)
 Location   = Access(operand, guards) | Slot
 """
@@ -11,7 +12,7 @@ import enum
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeAlias, assert_never
+from typing import NamedTuple, TypeAlias, assert_never
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph.stages import Ref, Stage
@@ -140,6 +141,22 @@ class Product:
     """The loop along its rows."""
 
 
+class Slide(NamedTuple):
+    """One dimension of a window: the loop that moves it, and the reduced loop of its taps."""
+
+    outputs: int | None
+    taps: int | None
+
+
+@dataclass(frozen=True)
+class Filter:
+    """As `Product`, but each column streams its own lane of `streamed` past its own taps."""
+
+    streamed: Access
+    stationary: Access
+    slides: tuple[Slide, Slide]
+
+
 @dataclass(frozen=True)
 class Transposition:
     """The transposer copies the first operand to the result. The nest has no steps."""
@@ -150,7 +167,7 @@ class Transposition:
     """The source's."""
 
 
-Kind: TypeAlias = Lanewise | Product | Transposition
+Kind: TypeAlias = Lanewise | Product | Filter | Transposition
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,9 +194,9 @@ class Nest:
         )
 
     @cached_property
-    def product(self) -> Product | None:
+    def product(self) -> Product | Filter | None:
         """The array's work."""
-        return self.kind if isinstance(self.kind, Product) else None
+        return self.kind if isinstance(self.kind, Product | Filter) else None
 
     @cached_property
     def inner(self) -> tuple[VectorStep, ...]:
@@ -216,7 +233,7 @@ class Nest:
         match kind := self.kind:
             case Lanewise():
                 kind = dataclasses.replace(kind, steps=tuple(map(changed, kind.steps)))
-            case Product():
+            case Product() | Filter():
                 kind = dataclasses.replace(kind, streamed=read(kind.streamed))
             case Transposition():
                 pass

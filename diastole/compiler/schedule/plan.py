@@ -1,12 +1,13 @@
 """A schedule, and what follows from it on one machine: buffers, banks and array loops."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from diastole.compiler.nest.nest import Nest, Role, Slot, Transposition, Use
+from diastole.compiler.nest.array_loops import ArrayLoops, ArrayWork, array_loops, most_pass_loops
+from diastole.compiler.nest.nest import Nest, Product, Transposition, Use
+from diastole.compiler.nest.slots import slot_layout
 from diastole.compiler.schedule import footprint
 from diastole.compiler.schedule.footprint import Footprint
 from diastole.dsa import isa
@@ -81,10 +82,11 @@ class Tiling:
     """In vectors, or in elements for those that are spilled."""
     spilled: tuple[bool, ...]
     accumulator_banks: int
-    stream: tuple[tuple[int, ...], ...]
-    """The array's inner loops. Each is a loop, or a pooled one and the one around it."""
-    passes: tuple[int, ...]
-    """The array's outer loops, innermost first."""
+    array: ArrayLoops
+
+    @property
+    def stream(self) -> tuple[tuple[int, ...], ...]:
+        return self.array.stream
 
 
 class Planner:
@@ -102,7 +104,8 @@ class Planner:
 
     def contiguous(self, operand: int) -> int | None:
         streamed = self.nest.operands[operand].use is Use.STREAMED
-        return self.nest.product.depth if self.nest.product and streamed else self.nest.lane
+        kind = self.nest.kind
+        return kind.depth if isinstance(kind, Product) and streamed else self.nest.lane
 
     def tiling(self, schedule: Schedule) -> Tiling | Refusal:
         nest, tiles = self.nest, schedule.tiles
@@ -113,7 +116,9 @@ class Planner:
         )
         split = bool(tiled) and tiled[-1] in nest.reduced
         sizes = tuple(
-            0 if slot is nest.partial and not split else self.slot_layout(slot, tiles, spill)[0]
+            0
+            if slot is nest.partial and not split
+            else slot_layout(nest, slot, tiles, spill, self.hardware)[0]
             for slot, spill in zip(nest.slots, spilled, strict=True)
         )
         vectors = sum(size for size, spill in zip(sizes, spilled, strict=True) if not spill)
@@ -137,31 +142,23 @@ class Planner:
                 return Refusal(
                     f"no single transfer covers a tile of {operand.name!r}", operand.loops
                 )
-        stream, passes = self._array_loops(tiles, footprints) if nest.product else ((), ())
-        if len(passes) > isa.MATRIX_LOOPS - isa.STREAM_LOOPS:
-            return _too_many_loops("matrix", passes, tiles)
+        array = ArrayLoops()
+        if nest.product:
+            x_strides = footprints[nest.product.streamed.operand].strides
+            array = array_loops(nest, tiles, x_strides, self.hardware)
+            if len(array.passes) > most_pass_loops(nest):
+                return _too_many_loops("matrix", array.passes, tiles)
         buffer_bytes = tuple(
             [o.size_bytes(shape.size) for shape, o in zip(footprints, nest.operands, strict=True)]
         )
         return Tiling(
             tiles, trips, tiled, tuple(levels), tuple(hoisted), tuple(footprints), buffer_bytes,
-            sizes, spilled, banks, stream, passes,
+            sizes, spilled, banks, array,
         )  # fmt: skip
 
-    def slot_layout(self, slot: Slot, tiles: Sequence[int], spilled: bool) -> tuple[int, list[int]]:
-        """Its size and its stride per step of each loop: vectors, or elements if `spilled`."""
-        lane, lanes = self.nest.lane, self.hardware.vector_lanes
-        strides, size = [0] * len(tiles), 1
-        row = self.hardware.cols // lanes if self.nest.product and not slot.number else 1
-        if lane is not None and lane in slot.loops:
-            strides[lane] = lanes if spilled else 1
-            size = tiles[lane] if spilled else -(-tiles[lane] // lanes)
-        size = -(-size // row) * row
-        for loop in reversed(slot.loops):
-            if loop != lane:
-                strides[loop] = size
-                size *= tiles[loop]
-        return size, strides
+    def array_work(self, tiling: Tiling) -> tuple[float, float]:
+        """The array's busy cycles and its passes, over all tiles."""
+        return ArrayWork(self.nest, tiling.tiles, tiling.array, self.hardware).total()
 
     def _natural_level(self, operand: int, tiled: Sequence[int]) -> int:
         if self.room.resident[operand]:
@@ -206,31 +203,6 @@ class Planner:
             if len(used) > most:
                 return _too_many_loops("vector", used, tiles)
         return None
-
-    def _array_loops(
-        self, tiles: Sequence[int], footprints: Sequence[Footprint]
-    ) -> tuple[tuple[tuple[int, ...], ...], tuple[int, ...]]:
-        nest = self.nest
-        runs: list[tuple[int, ...]] = []
-        for loop in nest.streamable:
-            if tiles[loop] > 1:
-                joins = runs and runs[-1] == (loop - 1,) and self._joins(loop, tiles, footprints)
-                runs.append((loop, *runs.pop()) if joins else (loop,))
-        runs.sort(key=lambda run: -math.prod(tiles[loop] for loop in run))
-        stream = tuple(runs[: isa.STREAM_LOOPS])
-        inside = {loop for run in stream for loop in run}
-        used = [n for n, loop in enumerate(nest.loops) if tiles[n] > loop.unit and n not in inside]
-        return stream, tuple(reversed(used))
-
-    def _joins(self, loop: int, tiles: Sequence[int], footprints: Sequence[Footprint]) -> bool:
-        """Whether a pooled loop and the one around it stream through the array as one."""
-        nest = self.nest
-        if nest.product is None or nest.loops[loop].role is not Role.POOLED:
-            return False
-        streamed = nest.product.streamed
-        forms = [footprints[streamed.operand].strides, *(g.strides for g in streamed.guards)]
-        even = all(form[loop - 1] == form[loop] * tiles[loop] for form in forms)
-        return even and tiles[loop - 1] * tiles[loop] <= isa.MAX_COUNT
 
     def pools(self, schedule: Schedule, tiling: Tiling) -> list[Pool] | Refusal:
         """Group the buffers so that engines that work at once never share a bank."""

@@ -1,0 +1,76 @@
+"""Finding the windows that the array's filter mode slides, from index structure alone.
+
+A sum of int8 products suits it when the lanes run along both factors and the result, so that each
+column has inputs and weights of its own: a depthwise layer, an average pool, a stencil.
+"""
+
+from diastole.compiler.dsl import ir
+from diastole.compiler.graph import affine, contraction
+from diastole.compiler.graph.algebra import multiply
+from diastole.compiler.graph.filter_plan import Column, Sweep, plan_filter, slide
+from diastole.compiler.graph.folding import gathered
+from diastole.compiler.graph.stages import Chain, Ref, Slide, Stage, points, replace
+from diastole.dsa.isa import MAX_COUNT, MAX_FILTER_STEP, Combine
+
+
+def with_unit_weights(stage: Stage) -> contraction.Form | None:
+    """A plain sum of int8 values in array form, as a sum of products with ones."""
+    if not stage.reductions or (total := stage.reductions[0]).op is not Combine.ADD:
+        return None
+    factor = contraction.int8_factor(total.body, stage.free, total.axes)
+    if factor is None or not isinstance(factor.value, Ref):
+        return None
+    ones = gathered("ones", ir.Literal(1), [min(total.axes, key=lambda axis: axis.extent)])
+    products = ir.Reduce(Combine.ADD, multiply(total.body, ones), total.axes)
+    return contraction.array_form(stage.with_body(replace(stage.body, {total: products})))
+
+
+def with_weights_along(stage: Stage, lane: ir.Axis) -> Stage | None:
+    """The stage with weights for each lane, if it has them or they are constants to repeat."""
+    x, w = contraction.operands(stage)
+    if lane in w.axes:
+        return stage
+    if not w.packable:
+        return None
+    return contraction.with_operands(stage, x, gathered(w.tensor.name, w, (*w.axes, lane)))
+
+
+def find_slides(stage: Stage, lanes: Chain) -> tuple[Slide, Slide]:
+    """The two reduced axes that slide most densely, each with the axis that it slides along."""
+    x, w = contraction.operands(stage)
+    outputs = [a for a in (*stage.axes, *stage.pooled) if a not in lanes and a not in w.axes]
+    outputs.sort(key=lambda axis: -axis.extent)
+    taps = sorted((axis for axis in stage.reduced if axis in x.axes), key=lambda a: -a.extent)
+    pairs = [(_sweep(x, Slide(output, tap)), output, tap) for tap in taps for output in outputs]
+    pairs.sort(key=lambda pair: pair[0].stride * pair[0].dilation)
+    slides: list[Slide] = []
+    for sweep, output, tap in pairs:
+        useful = 0 < sweep.stride <= MAX_FILTER_STEP and sweep.dilation < sweep.outputs
+        if useful and output in outputs and tap in taps:
+            slides.append(Slide(output, tap))
+            outputs.remove(output)
+            taps.remove(tap)
+    while len(slides) < 2:
+        slides.append(Slide(outputs.pop(0) if outputs else None, taps.pop(0) if taps else None))
+    return slides[0], slides[1]
+
+
+def _sweep(x: Ref, along: Slide) -> Sweep:
+    output, tap = along.outputs, along.taps
+    if output is None or tap is None:
+        return Sweep(output.extent if output else 1, tap.extent if tap else 1)
+    forms = [x.strides, *(affine.coefficients(index) for index, _ in x.guards)]
+    stride, dilation = slide((form.get(output, 0), form.get(tap, 0)) for form in forms)
+    return Sweep(output.extent, tap.extent, stride, dilation)
+
+
+def column_cycles(stage: Stage, lanes: Chain, rows: int) -> float:
+    """Roughly the cycles for as many of `lanes` as the array has columns."""
+    x, _ = contraction.operands(stage)
+    first, second = (
+        sweep._replace(outputs=min(sweep.outputs, MAX_COUNT), taps=min(sweep.taps, MAX_COUNT))
+        for sweep in (_sweep(x, along) for along in find_slides(stage, lanes))
+    )
+    planned = first.outputs * first.taps * second.outputs * second.taps * points(lanes)
+    every = points((*stage.axes, *stage.pooled, *stage.reduced))
+    return plan_filter((first, second), Column(rows, single_port=False)).cycles * every / planned
