@@ -10,22 +10,30 @@ from diastole.compiler.pipeline import compile_workload
 from diastole.compiler.workloads.catalog import build
 from diastole.dsa.hardware import KNOBS, MEMORY_KNOBS, PRESETS, Hardware
 from diastole.dsa.memories import memories
+from diastole.rtl import names
 from diastole.rtl.verilog import TOP_MODULE, generate
 from diastole.sim.verilator import toolchain
 from diastole.sim.verilator.build import cached_verilog
-from tests.machines import SMALL, TINY
+from tests.machines import SMALL, TINY, stepped
 
 BASE = TINY.replace(cols=4, vector_lanes=2, scratchpad_kib=8, banks=4, memory_bytes_per_cycle=2)
-
-
-def doubled(knob):
-    return BASE.replace(**{knob: 2 * getattr(BASE, knob)})
 
 
 def logic(verilog):
     """Without what differs whatever the knobs do: the banner and the hardware id."""
     body = re.sub(r"//.*", "", verilog)
-    return re.sub(r"module \S+\.registers .*?endmodule", "", body, flags=re.S)
+    return re.sub(r"module \w+_registers\(.*?endmodule", "", body, flags=re.S)
+
+
+def lint(*arguments):
+    tools = toolchain.require(print)
+    result = subprocess.run(
+        [tools.verilator, "--lint-only", "--quiet", *arguments],
+        env=os.environ | {"VERILATOR_ROOT": str(tools.root)},
+        capture_output=True,
+        text=True,
+    )
+    return result.returncode, result.stderr
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +48,7 @@ def workload():
 
 @pytest.mark.parametrize("knob", [knob for knob in KNOBS if knob not in MEMORY_KNOBS])
 def test_each_knob_changes_the_logic(knob, base_verilog):
-    assert logic(generate(doubled(knob))) != logic(base_verilog)
+    assert logic(generate(stepped(BASE, knob))) != logic(base_verilog)
 
 
 def test_the_memory_knobs_leave_the_verilog_as_it_is(base_verilog):
@@ -50,7 +58,8 @@ def test_the_memory_knobs_leave_the_verilog_as_it_is(base_verilog):
 @pytest.mark.parametrize("knob", KNOBS)
 def test_each_knob_changes_the_cycles(knob, workload):
     assert (
-        compile_workload(workload, doubled(knob)).cycles != compile_workload(workload, BASE).cycles
+        compile_workload(workload, stepped(BASE, knob)).cycles
+        != compile_workload(workload, BASE).cycles
     )
 
 
@@ -81,9 +90,24 @@ def test_the_srams_are_those_that_the_cost_model_prices():
 
 
 def test_no_register_relies_on_an_initial_value(base_verilog):
-    initialized = re.findall(r"^ *reg (.*) = ", base_verilog, re.M)
-    # Yosys adds one per module to start its `always @*` blocks in event-driven simulators.
-    assert [name for name in initialized if "$auto$" not in name] == []
+    assert re.findall(r"^ *reg (.*) = ", base_verilog, re.M) == []
+
+
+def test_every_name_is_plain_and_the_header_has_the_knobs_and_the_licence(base_verilog):
+    assert not re.search(r"[\\$](?!signed)", base_verilog)
+    header = base_verilog.partition("module")[0]
+    assert "SPDX-License-Identifier: Apache-2.0" in header and "cols = 4" in header
+
+
+def test_a_renamed_identifier_never_meets_another():
+    assert names.plain(r"wire a_1, \a$1 , \a.1 , \real ;") == "wire a_1, a_1_, a_1__, real_;"
+
+
+def test_two_machines_with_prefixes_elaborate_together(base_verilog, tmp_path):
+    (tmp_path / "a.v").write_text(names.prefixed(base_verilog, "left"))
+    (tmp_path / "b.v").write_text(names.prefixed(cached_verilog(SMALL, print).decode(), "right"))
+    (tmp_path / "both.v").write_text("module both; left_top a (); right_top b (); endmodule\n")
+    assert lint("-Wno-PINMISSING", *sorted(tmp_path.iterdir())) == (0, "")
 
 
 def verify(name, hardware):
@@ -102,11 +126,4 @@ def verify(name, hardware):
 def test_verilator_lint_has_nothing_to_say(hardware, tmp_path):
     source = tmp_path / f"{TOP_MODULE}.v"
     source.write_bytes(cached_verilog(hardware, print))
-    tools = toolchain.require(print)
-    result = subprocess.run(
-        [tools.verilator, "--lint-only", "--quiet", source],
-        env=os.environ | {"VERILATOR_ROOT": str(tools.root)},
-        capture_output=True,
-        text=True,
-    )
-    assert (result.returncode, result.stderr) == (0, "")
+    assert lint(source) == (0, "")

@@ -20,8 +20,8 @@ Netlist: TypeAlias = Mapping[str, Any]
 Log: TypeAlias = Callable[[str], None]
 
 TOP = "diastole_top"
-_NOISE = re.compile(r'/\*.*?\*/|//[^\n]*|\(\* src = ".*?" \*\)|(?<=dump_module\$)\d+', re.DOTALL)
-"""Comments, and the serial number that Yosys gives a module: none may keep a result from reuse."""
+_NOISE = re.compile(r'/\*.*?\*/|//[^\n]*|\(\* src = ".*?" \*\)', re.DOTALL)
+"""Comments, which must not keep a result from reuse."""
 _INTERFACE = re.compile(r"^\s*(?:module\b[^;]*;|(?:input|output)\b[^;]*;|endmodule)", re.MULTILINE)
 _MODULE = re.compile(r"^\s*module\s+\\?([\w.$]+).*?^\s*endmodule", re.DOTALL | re.MULTILINE)
 _FIRST_WORD = re.compile(r"^\s*\\?([\w.$]+)\s+\S+\s*\(", re.MULTILINE)
@@ -50,9 +50,9 @@ def split(verilog: str) -> dict[str, Unit]:
         for name, text in texts.items()
     }
 
-    def stands_alone(name: str) -> bool:
-        # Amaranth names a submodule `parent.child`, and emits one for each instance.
-        return "." not in name or name in children[TOP]
+    def stands_alone(name: str, parent: str) -> bool:
+        # A submodule is named after its parent, and there is one for each instance.
+        return not name.startswith(f"{parent}_") or parent == TOP
 
     units: dict[str, Unit] = {}
     waiting = [TOP]
@@ -61,7 +61,7 @@ def split(verilog: str) -> dict[str, Unit]:
         members = [name]
         boxes: set[str] = set()
         for member in members:
-            boxes.update(filter(stands_alone, children[member]))
+            boxes.update(child for child in children[member] if stands_alone(child, member))
             members += [child for child in children[member] if child not in (*boxes, *members)]
         units[name] = Unit(
             name,

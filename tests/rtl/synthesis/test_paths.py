@@ -80,12 +80,12 @@ def test_cells_are_counted_once_for_each_instance():
 def test_blocks_and_shared_definitions_are_units_and_the_rest_is_flattened():
     units = split(r"""
         module diastole_top(); // module decoy
-          \diastole_top.a  a ();
+          diastole_top_a a ();
         endmodule
-        module \diastole_top.a ();
-          \diastole_top.a.inner  inner ();
+        module diastole_top_a();
+          diastole_top_a_inner inner ();
         endmodule
-        module \diastole_top.a.inner ();
+        module diastole_top_a_inner();
           shared one ();
           shared two ();
         endmodule
@@ -94,6 +94,6 @@ def test_blocks_and_shared_definitions_are_units_and_the_rest_is_flattened():
         module unused();
         endmodule
     """)
-    assert list(units) == [TOP, "diastole_top.a", "shared"]
-    assert "shared two" in units["diastole_top.a"].verilog
-    assert units["diastole_top.a"].black_boxes.split() == ["module", "shared();", "endmodule"]
+    assert list(units) == [TOP, "diastole_top_a", "shared"]
+    assert "shared two" in units["diastole_top_a"].verilog
+    assert units["diastole_top_a"].black_boxes.split() == ["module", "shared();", "endmodule"]
