@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from diastole import dsl
-from diastole.compiler.importers import limits
+from diastole.compiler.importers import limits, table_pieces
 from diastole.compiler.importers.table_rows import CONVOLUTION, GEMM, Row, read_table
 from diastole.compiler.quantized import layers
 from diastole.compiler.quantized.layers import Quantized, Weights, Window
@@ -19,19 +19,36 @@ _UNIT = Grid(1.0)
 def import_layer_table(path: Path) -> dsl.Workload:
     """Each row reads an input of its own, has seeded weights, and writes an int8 output."""
     table = read_table(path)
+    whole = table_pieces.fit_together(table.rows)
+    named: dict[str, Row] = {}
     outputs: dict[str, dsl.Tensor] = {}
+    repeats: dict[str, int] = {}
+    cut = []
     for number, row in enumerate(table.rows, 1):
         name = row.name or f"layer_{number}"
         while name in outputs:
             name = f"{name}_{number}"
+        named[name] = row
         build = _product if GEMM[0] in row.sizes else _convolution
         try:
-            with dsl.layer(name):
-                outputs[name] = build(name, row, number)
+            pieces = [(row, 1)] if whole else table_pieces.cut(row)
+            for part, (piece, count) in enumerate(pieces):
+                label = f"{name} (edge {part})" if part else name
+                with dsl.layer(name):
+                    outputs[label] = build(label, piece, number)
+                if count > 1:
+                    repeats[label] = count
         except UserError as error:
             raise UserError(f"{row.place}: {error}") from error
-    notes = [*table.notes, *_warnings(dict(zip(outputs, table.rows, strict=True)))]
-    return dsl.Workload(outputs, name=path.stem, notes=notes)
+        if pieces != [(row, 1)]:
+            cut.append(name)
+    notes = [*table.notes, *_warnings(named)]
+    if cut:
+        notes.append(
+            "These layers are too large for the accelerator's memory, so they are timed in pieces, "
+            f"and their inputs and outputs are one piece's: {_some(cut)}."
+        )
+    return dsl.Workload(outputs, name=path.stem, notes=notes, repeats=repeats)
 
 
 def _product(name: str, row: Row, seed: int) -> dsl.Tensor:

@@ -6,15 +6,18 @@ import numpy as np
 
 from diastole import dsl
 from diastole.compiler.dsl.ir import Array
+from diastole.dsa.errors import UserError
 
 TAP_FORMAT = dsl.Fixed(7, dsl.i8)
 FIR_CUTOFF = 0.25
 """As a fraction of the Nyquist frequency."""
+MOST_TAPS = 1 << 20
 
 
 def fir(samples: int = 4096, taps: int = 32, channels: int = 1) -> dsl.Workload:
     """A causal low-pass FIR filter; the result has 7 fraction bits."""
     signal = dsl.input("signal", (samples, channels), dsl.i8)
+    _check_taps(taps)
     ideal = np.sinc(FIR_CUTOFF * (np.arange(taps) - (taps - 1) / 2)) * np.hamming(taps)
     response = dsl.constant(TAP_FORMAT.quantize(ideal / ideal.sum()), name="response")
     past, k = signal.padded(0), dsl.axis(taps, "k")
@@ -27,6 +30,7 @@ def fir(samples: int = 4096, taps: int = 32, channels: int = 1) -> dsl.Workload:
 def blur(height: int = 96, width: int = 96, channels: int = 3, radius: int = 2) -> dsl.Workload:
     """A separable Gaussian blur whose standard deviation is half its radius."""
     image = dsl.input("image", (height, width, channels), dsl.i8)
+    _check_taps(2 * radius + 1)
     bell = np.exp(-2 * (np.arange(-radius, radius + 1) / radius) ** 2)
     # Rounding the running total keeps the gain at exactly 1, however many taps there are.
     totals = np.rint(np.cumsum(bell) / bell.sum() / TAP_FORMAT.scale).astype(int)
@@ -103,3 +107,9 @@ def dft(size: int = 256, batch: int = 32) -> dsl.Workload:
         return dsl.rescale(total, form.scale / math.sqrt(size))
 
     return dsl.Workload(dsl.compute("spectrum", signal.shape, dsl.i16, spectrum))
+
+
+def _check_taps(taps: int) -> None:
+    """A filter's taps are worked out at once, in floating point."""
+    if taps > MOST_TAPS:
+        raise UserError(f"A filter of {taps:,} taps is over the limit of {MOST_TAPS:,}.")

@@ -4,6 +4,7 @@ import random
 import numpy as np
 import pytest
 
+import diastole
 from diastole.compiler.dsl import ir
 from diastole.compiler.importers.load import load_workload
 from diastole.dsa.errors import UserError
@@ -122,7 +123,7 @@ def test_a_column_of_stride_widths_is_used(tmp_path):
         ("Layer,M,N,K\na,0,1,1", "whole number"),
         ("Layer,M,N,K\na,2.5,1,1", "whole number"),
         ("Layer;M;N;K\na;1.000;1;1", "decimal mark or a thousands separator"),
-        ("Layer,M,N,K\na,100000,100000,1", "line 2.*over the limit"),
+        ("Layer,M,N,K\na,100000000,100000000,1", "line 2.*over the limit"),
         ('Layer,M,N,K\n"a,1,1,1\nb,1,1,1', "line 2: a quotation mark"),
         (f"{HEADER}\nc,2,2,3,3,1,1,1", "larger than the 2x2 input"),
     ],
@@ -147,3 +148,23 @@ def test_a_mutated_table_loads_or_is_refused(tmp_path, rounds):
         except UserError as error:
             refused += "net.csv" in str(error)
     assert refused > rounds // 2
+
+
+@pytest.mark.parametrize(
+    ("text", "macs"),
+    [
+        ("Layer,M,N,K\nsmall,4,4,4\nlong,4177936,64,576\n", 64 + 4_177_936 * 64 * 576),
+        (
+            "Layer,IFMAP Height,IFMAP Width,Filter Height,Filter Width,Channels,Filters,Stride\n"
+            "wide,514,514,3,3,16,16384,1\n",
+            512 * 512 * 16_384 * 144,
+        ),
+    ],
+)
+def test_a_layer_too_large_for_memory_is_timed_in_pieces(tmp_path, text, macs):
+    (tmp_path / "large.csv").write_text(text)
+    run = diastole.simulate(tmp_path / "large.csv")
+    assert run.macs == macs == sum(layer.macs for layer in run.layers)
+    assert macs / 256 <= run.cycles <= 1.25 * macs / 256
+    assert len(run.layers) == text.count("\n") - 1
+    assert any("timed in pieces" in note for note in run.notes)
