@@ -2,12 +2,12 @@
 
 import os
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, TypeAlias
 
-from diastole.api import File, destinations
+from diastole.api import File
 from diastole.api.executable import Executable
-from diastole.api.machines import Machine, load_hardware, save_beside
+from diastole.api.machines import Machine, load_hardware
+from diastole.api.program_folders import hardware_files, program_folder
 from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.host import Port, input_ports, output_ports
 from diastole.compiler.importers.load import load_workload
@@ -16,7 +16,7 @@ from diastole.compiler.options import Options
 from diastole.compiler.pipeline import Compiled, compile_workload
 from diastole.compiler.workloads.catalog import BUILTINS, Builtin
 from diastole.dsa.errors import UserError
-from diastole.dsa.files import read_text, write_atomic
+from diastole.dsa.files import read_text
 
 Source: TypeAlias = Workload | File
 """A `Workload`, a model's file or a built-in name."""
@@ -24,6 +24,7 @@ Source: TypeAlias = Workload | File
 LEVEL_FILES = {
     "dsl": "workload.dsl",
     "graph": "graph.txt",
+    "nest": "nest.txt",
     "schedule": "schedule.txt",
     "asm": "program.asm",
 }
@@ -101,11 +102,10 @@ def compile(
 
 def save_compiled(compiled: Compiled, folder: File, emit: str = "asm") -> None:
     """Write the folder that `simulate` takes, with the disassembly and the level `emit` as text."""
-    destinations.check_folder(folder)
-    # An old listing would describe another program. An old schedule may hold a user's edits.
-    stale = [level for level in ("dsl", "graph") if Path(folder, LEVEL_FILES[level]).exists()]
-    texts = {level: compiled.emit(level) for level in {emit, "asm", *stale}}
-    save_beside(compiled.hardware, folder)
-    Executable.of(compiled).save(folder)
-    for level, text in texts.items():
-        write_atomic(Path(folder, LEVEL_FILES[level]), text)
+    out = program_folder(folder)
+    # An old listing would describe another program. An old schedule may be a user's next input.
+    stale = [level for level in ("dsl", "graph", "nest") if out.holds_ours(LEVEL_FILES[level])]
+    texts = {LEVEL_FILES[level]: compiled.emit(level) for level in {emit, "asm", *stale}}
+    out.write(
+        {**hardware_files(compiled.hardware, out), **texts, **Executable.of(compiled).files()}
+    )

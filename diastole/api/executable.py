@@ -66,12 +66,13 @@ class Executable:
             "meaningful": self.meaningful,
         }
 
-    def save(self, folder: File) -> None:
-        bundle.save(self.program, Path(folder), self.description())
+    def files(self) -> dict[str, bytes]:
+        """What a folder holds, by name."""
+        return bundle.files(self.program, self.description())
 
     @staticmethod
     def load(folder: File, hardware: Hardware | None = None) -> "Executable":
-        """What `save` wrote. `hardware` may differ from its own only in the external memory."""
+        """What `files` gave. `hardware` may differ from its own only in the external memory."""
         program, extra = bundle.load(Path(folder), hardware)
         timing = time_program(program)
         try:

@@ -4,15 +4,18 @@ Amaranth and Yosys take long to import, so each call imports what it needs.
 """
 
 import importlib.util
+import itertools
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from diastole.api import File, Log, destinations, quiet
-from diastole.api.machines import Machine, load_hardware, save_beside
+from diastole.api.machines import Machine, load_hardware
+from diastole.api.program_folders import hardware_files, program_folder
 from diastole.dsa.cost.technology import Technology, load_technology
 from diastole.dsa.cost.technology_file import format_technology
-from diastole.dsa.errors import UserError, install_command
+from diastole.dsa.errors import install_command
 from diastole.dsa.files import write_atomic
 
 if TYPE_CHECKING:
@@ -38,11 +41,8 @@ def generate(out: File, hardware: Machine = None) -> Path:
     """Write a machine's Verilog into the folder `out`, and return the file's path."""
     from diastole.rtl import verilog
 
-    machine = load_hardware(hardware)
-    destinations.check_folder(out)
-    text = verilog.generate(machine)
-    save_beside(machine, out)
-    write_atomic(Path(out, VERILOG_FILE), text)
+    machine, folder = load_hardware(hardware), program_folder(out)
+    folder.write({**hardware_files(machine, folder), VERILOG_FILE: verilog.generate(machine)})
     return Path(out, VERILOG_FILE)
 
 
@@ -61,9 +61,10 @@ def export(
     from diastole.api.compiling import compile
     from diastole.api.executable import Executable
     from diastole.compiler.pipeline import Compiled
-    from diastole.sim.handoff import export as folder
+    from diastole.sim.handoff.export import export_files
 
-    _check_export_folder(out)
+    folder = program_folder(out)
+    folder.check(("Makefile", "README.md"))
     exported: dict[str, Compiled] = {}
     programs, descriptions = {}, {}
     sources: list[Any] = list(workloads) if isinstance(workloads, list | tuple) else [workloads]
@@ -77,7 +78,7 @@ def export(
         exported[name] = compiled
         programs[name] = (compiled.program, *_example(executable, seed))
         descriptions[name] = executable.description()
-    folder.export(programs, Path(out), descriptions)
+    folder.write(export_files(programs, descriptions))
     return exported
 
 
@@ -117,10 +118,11 @@ def calibrate(
     """Fit a technology to synthesis runs, and write it to `out` or else to NAME.toml."""
     from diastole.rtl.synthesis import calibration
 
-    if out is not None:
-        destinations.check_file(out)
+    destinations.check_files([out], [liberty, sram])
     fitted = calibration.calibrate(liberty=liberty, sram=sram, device=device, name=name, log=log)
     path = Path(out or f"{Path(fitted.name).name}.toml")
+    if out is None:
+        path = _unused_name(path)
     write_atomic(path, format_technology(fitted))
     return fitted, path
 
@@ -140,14 +142,10 @@ def doctor(*, install: bool = False, log: Log = quiet) -> "tuple[Finding, ...]":
     return tuple(findings)
 
 
-def _check_export_folder(out: File) -> None:
-    """An export has a Makefile and a README.md, as the folder of a user's own project would."""
-    destinations.check_folder(out)
-    for name in ("Makefile", "README.md"):
-        if Path(out, name).exists() and not Path(out, "driver", "diastole.h").exists():
-            raise UserError(
-                f"{out}: it holds a {name} that an export would replace. Choose a new folder."
-            )
+def _unused_name(path: Path) -> Path:
+    """`path`, or a new name beside it if a file is there: a calibration is too dear to refuse."""
+    names = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(each for each in itertools.chain([path], names) if not os.path.lexists(each))
 
 
 def _example(executable: "Executable", seed: int) -> "tuple[dict[str, Array], dict[str, Array]]":

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from diastole.api import File
 from diastole.dsa import hardware_file
 from diastole.dsa.errors import UserError, suggestion
-from diastole.dsa.files import read_text, write_atomic
+from diastole.dsa.files import write_atomic
 from diastole.dsa.hardware import PRESETS, Hardware
 
 Machine: TypeAlias = Hardware | Mapping[str, float] | File | None
@@ -36,18 +36,3 @@ def load_hardware(source: Machine = None, /, **knobs: float) -> Hardware:
 def save_hardware(hardware: Hardware, path: File) -> None:
     """Write the TOML file that `load_hardware` and `--hw` read."""
     write_atomic(path, hardware_file.format_hardware(hardware))
-
-
-def save_beside(hardware: Hardware, folder: File) -> None:
-    """Record in `folder` which machine its files are for, unless a user's own file is there."""
-    path = Path(folder, "hardware.toml")
-    if path.exists():
-        earlier = hardware_file.load_hardware(path)
-        if earlier == hardware:
-            return
-        if read_text(path) != hardware_file.format_hardware(earlier):
-            raise UserError(
-                f"{path}: it describes another machine and was edited, so it is not replaced. "
-                "Choose another --out, or move the file."
-            )
-    save_hardware(hardware, path)

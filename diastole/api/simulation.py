@@ -214,9 +214,7 @@ def simulate(
     """
     on_rtl = _runs_on_rtl(engine, stalls, waves)
     check_whole("seed", seed, 0)
-    for path in (output, waves):
-        if path is not None:
-            destinations.check_file(path)
+    destinations.check_files([output, waves], [workload, hardware, inputs, schedule, technology])
     part = None if device is None else devices.device(device)
     process = load_technology(technology or (part.family if part else None))
     machine = None if hardware is None else load_hardware(hardware)

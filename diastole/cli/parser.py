@@ -18,6 +18,10 @@ WAVES_FILE = "waves.fst"
 REPEATABLE = ("--set", "--vary", "--shape", "--input")
 
 
+class UnnamedWaves(str):
+    """The file of a bare --waves. The user did not name it, so it may replace only a trace."""
+
+
 class Parser(argparse.ArgumentParser):
     """Reports a mistake as one message, like every other."""
 
@@ -69,7 +73,7 @@ def _simulate(parser: argparse.ArgumentParser) -> None:
     add(
         "--waves",
         nargs="?",
-        const=WAVES_FILE,
+        const=UnnamedWaves(WAVES_FILE),
         metavar="FILE",
         help=f"run on RTL and write an FST trace (default: {WAVES_FILE})",
     )
@@ -297,7 +301,7 @@ def _with_waves_settled(words: list[str]) -> list[str]:
         try:
             command_parser("simulate").parse_known_intermixed_args(words)
         except UserError:
-            return [f"--waves={WAVES_FILE}" if word == "--waves" else word for word in words]
+            return [*(word for word in words if word != "--waves"), "--waves"]
     return words
 
 

@@ -43,7 +43,7 @@ def test_an_export_with_hostile_names_builds_and_passes(exported):
 
 def test_an_export_does_not_replace_a_users_own_makefile(shell):
     Path("Makefile").write_text("mine:")
-    assert "Choose a new folder" in shell.refusal("export kernel.py --out .")
+    assert "not written by Diastole" in shell.refusal("export kernel.py --out .")
     assert Path("Makefile").read_text() == "mine:"
 
 

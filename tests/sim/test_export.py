@@ -6,8 +6,9 @@ import pytest
 
 from diastole.dsa import bundle
 from diastole.dsa.errors import UserError
+from diastole.dsa.folders import OutputFolder
 from diastole.sim import iss
-from diastole.sim.handoff.export import export, identifiers
+from diastole.sim.handoff.export import export_files, identifiers
 from diastole.sim.verilator import toolchain
 from tests.machines import SMALL, TINY
 from tests.random_programs import random_program
@@ -26,7 +27,7 @@ def case(seed, hardware=TINY):
 def folder(tmp_path_factory):
     root = tmp_path_factory.mktemp("export")
     cases = {"My net": case(1), f"my/net{AWKWARD}": case(2)}
-    export(cases, root / "original", {"My net": {"host": "steps"}})
+    OutputFolder(root / "original").write(export_files(cases, {"My net": {"host": "steps"}}))
     return shutil.move(root / "original", root / "moved elsewhere")
 
 
@@ -80,6 +81,6 @@ def test_names_become_distinct_identifiers():
     assert identifiers(names) == ["a_b", "a_b_2", "a_b_2_2", "unnamed", "1st"]
 
 
-def test_programs_for_different_machines_are_refused(tmp_path):
+def test_programs_for_different_machines_are_refused():
     with pytest.raises(UserError, match="same hardware"):
-        export({"one": case(1), "other": case(1, SMALL)}, tmp_path)
+        export_files({"one": case(1), "other": case(1, SMALL)})

@@ -12,7 +12,6 @@ import numpy as np
 from diastole.dsa import bundle, registers
 from diastole.dsa.encoding import encode
 from diastole.dsa.errors import UserError
-from diastole.dsa.files import write_atomic
 from diastole.dsa.memories import memories
 from diastole.dsa.program import Program
 from diastole.sim.regions import BUFFERS, Tensors, pack_inputs, pack_outputs
@@ -34,12 +33,11 @@ class _Exported:
     cycles: int
 
 
-def export(
+def export_files(
     programs: Mapping[str, tuple[Program, Tensors, Tensors]],
-    folder: Path,
     extras: Mapping[str, Any] | None = None,
-) -> None:
-    """Write everything needed to build and run `programs`: name to (program, inputs, expected).
+) -> dict[str, str | bytes]:
+    """Everything needed to build and run `programs`: name to (program, inputs, expected).
 
     Each program's folder is also a `bundle`, with the entry of `extras` that has its name.
     """
@@ -55,7 +53,8 @@ def export(
         program, inputs, expected = programs[name]
         files[f"programs/{identifier}/inputs.bin"] = pack_inputs(program, inputs)
         files[f"programs/{identifier}/expected.bin"] = pack_outputs(program, expected)
-        bundle.save(program, Path(folder, "programs", identifier), (extras or {}).get(name))
+        for part, data in bundle.files(program, (extras or {}).get(name)).items():
+            files[f"programs/{identifier}/{part}"] = data
         sizes = (len(encode(program)), *program.region_bytes)
         exported.append(_Exported(identifier, program, sizes, time_program(program).cycles))
 
@@ -83,8 +82,7 @@ def export(
         files[name] = text
     for name in _SHARED_WITH_HARNESS:
         files[f"testbench/{name}"] = (_TESTBENCH / name).read_bytes()
-    for name, data in files.items():
-        write_atomic(Path(folder, name), data)
+    return files
 
 
 def identifiers(names: Iterable[str]) -> list[str]:
