@@ -10,7 +10,7 @@ import argparse
 from truth import WORK, model
 
 from diastole.dsa import cost
-from diastole.dsa.cost.technology import load_technology
+from diastole.dsa.cost.technology_file import load_technology
 from diastole.dsa.hardware import Hardware
 from diastole.loop.search import explore, sweep
 from diastole.loop.space import DEFAULT_VARY

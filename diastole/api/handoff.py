@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 from diastole.api import File, Log, destinations, quiet
 from diastole.api.machines import Machine, load_hardware
 from diastole.api.program_folders import hardware_files, program_folder
-from diastole.dsa.cost.technology import Technology, load_technology
-from diastole.dsa.cost.technology_file import format_technology
+from diastole.dsa.cost.technology import Technology
+from diastole.dsa.cost.technology_file import format_technology, load_technology
 from diastole.dsa.errors import install_command
 from diastole.dsa.files import write_atomic
 

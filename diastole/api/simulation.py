@@ -19,7 +19,8 @@ from diastole.compiler.pipeline import Compiled
 from diastole.compiler.workloads.catalog import is_builtin
 from diastole.dsa import bundle, cost
 from diastole.dsa.cost import devices
-from diastole.dsa.cost.technology import Technology, load_technology
+from diastole.dsa.cost.technology import Technology
+from diastole.dsa.cost.technology_file import load_technology
 from diastole.dsa.errors import UserError, suggestion
 from diastole.dsa.files import write_atomic
 from diastole.dsa.hardware import Hardware

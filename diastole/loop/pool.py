@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from diastole.dsa import cost
-from diastole.dsa.cost.technology import Device, Technology
+from diastole.dsa.cost.devices import Device
+from diastole.dsa.cost.technology import Technology
 from diastole.dsa.errors import UserError
 from diastole.loop.design import Design
 from diastole.loop.records import Trial, WorkloadInfo, worst_error

@@ -13,7 +13,8 @@ import numpy as np
 from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.importers.load import load_workload
 from diastole.compiler.layers import inspect_workload
-from diastole.dsa.cost.technology import device, load_technology
+from diastole.dsa.cost.devices import device
+from diastole.dsa.cost.technology_file import load_technology
 from diastole.dsa.errors import UserError
 from diastole.dsa.knobs import SWITCHES
 from diastole.loop import versions

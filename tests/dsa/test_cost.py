@@ -3,11 +3,12 @@ import dataclasses
 import pytest
 
 from diastole.dsa import cost
+from diastole.dsa.cost.devices import device
 from diastole.dsa.cost.events import Events
 from diastole.dsa.cost.formula import Formula
 from diastole.dsa.cost.macros import Macro
-from diastole.dsa.cost.technology import EnergyCosts, Technology, device, load_technology
-from diastole.dsa.cost.technology_file import shipped_names
+from diastole.dsa.cost.technology import EnergyCosts, Technology
+from diastole.dsa.cost.technology_file import load_technology, shipped_names
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import KNOBS, MEMORY_KNOBS, Hardware
 from tests.random_programs import random_hardware

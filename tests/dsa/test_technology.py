@@ -4,8 +4,13 @@ import pytest
 import tomli_w
 
 from diastole.dsa.cost import area
-from diastole.dsa.cost.technology import DEVICES, device, load_technology
-from diastole.dsa.cost.technology_file import SHIPPED, format_technology, shipped_names
+from diastole.dsa.cost.devices import DEVICES, device
+from diastole.dsa.cost.technology_file import (
+    SHIPPED,
+    format_technology,
+    load_technology,
+    shipped_names,
+)
 from diastole.dsa.errors import UserError
 from diastole.dsa.files import read_toml
 from diastole.dsa.hardware import Hardware

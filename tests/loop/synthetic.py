@@ -13,7 +13,8 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from diastole.dsa.cost.technology import device, load_technology
+from diastole.dsa.cost.devices import device
+from diastole.dsa.cost.technology_file import load_technology
 from diastole.dsa.errors import UserError
 from diastole.loop import search
 from diastole.loop.design import Design

@@ -16,8 +16,7 @@ from diastole.compiler.importers.load import load_workload
 from diastole.compiler.options import Options
 from diastole.compiler.pipeline import compile_workload
 from diastole.dsa import cost
-from diastole.dsa.cost.technology import load_technology
-from diastole.dsa.cost.technology_file import format_technology
+from diastole.dsa.cost.technology_file import format_technology, load_technology
 from diastole.dsa.errors import MismatchError
 from diastole.loop import evaluate, versions
 from diastole.loop.problem import load_problem

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from diastole.dsa import cost
-from diastole.dsa.cost.technology import device, load_technology
+from diastole.dsa.cost.devices import device
+from diastole.dsa.cost.technology_file import load_technology
 from diastole.dsa.errors import MismatchError, UserError
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.hardware_file import load_hardware

@@ -1,13 +1,17 @@
 """Area, clock, energy and power of a machine in a technology."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
+from diastole.dsa.bus import stated_system
 from diastole.dsa.cost.devices import Device, Resources
 from diastole.dsa.cost.events import Events, count_events
 from diastole.dsa.cost.formula import Formula, variables
-from diastole.dsa.cost.technology import Fabric, Technology, load_technology
+from diastole.dsa.cost.technology import LOGIC_BLOCKS, Fabric, Technology
+from diastole.dsa.cost.technology_file import load_technology
 from diastole.dsa.errors import UserError
 from diastole.dsa.formats import WORD_BITS
 from diastole.dsa.hardware import Hardware
@@ -85,6 +89,7 @@ def latency_ms(cycles: float, clock_mhz: float) -> float:
     return cycles / clock_mhz / 1e3
 
 
+@lru_cache(maxsize=64)
 def leakage_mw(hardware: Hardware, technology: Technology) -> float:
     """What logic and SRAMs draw with the clock stopped."""
     srams_uw = sum(each.count * tiling.leakage_uw for each, tiling in technology.srams(hardware))
@@ -96,10 +101,44 @@ def idle_power_mw(
     hardware: Hardware, technology: Technology, clock_mhz: float | None = None
 ) -> float:
     """The power between jobs: leakage, and the part of the clock that keeps running."""
-    costs = technology.energy
-    cycle_pj = area(hardware, technology).logic_mm2 * costs.clock_pj_per_mm2
+    cycle_pj = logic_pj(Events(), 1, hardware, technology)["clock"]
     clock_mw = cycle_pj * check_clock(hardware, technology, clock_mhz) / 1e3
-    return clock_mw * costs.idle_clock_fraction + leakage_mw(hardware, technology)
+    return clock_mw * technology.energy.idle_clock_fraction + leakage_mw(hardware, technology)
+
+
+def logic_pj(
+    events: Events, cycles: int, hardware: Hardware, technology: Technology
+) -> dict[str, float]:
+    """The dynamic energy of the logic alone, in each of `LOGIC_BLOCKS` and in the clock."""
+    counts = {**events._asdict(), "cycles": cycles}
+    return {
+        block: sum([counts[count] * price for count, price in prices.items()], 0.0)
+        for block, prices in _logic_prices(hardware, technology).items()
+    }
+
+
+@lru_cache(maxsize=64)
+def _logic_prices(hardware: Hardware, technology: Technology) -> dict[str, Counter[str]]:
+    found, costs = area(hardware, technology), technology.energy
+    prices: dict[str, Counter[str]] = {block: Counter() for block in (*LOGIC_BLOCKS, "clock")}
+    for formulas, in_clock in ((costs.event_pj, False), (costs.clock_pj, True)):
+        for block, formula in formulas.items():
+            areas = {"block_mm2": found.blocks.get(block, 0), "logic_mm2": found.logic_mm2}
+            per_count = formula.per_count({**variables(hardware), **areas})
+            prices["clock" if in_clock else block].update(per_count)
+    return prices
+
+
+def external_pj(events: Events, hardware: Hardware, technology: Technology) -> dict[str, float]:
+    """The energy of the bytes that cross the bus, for each memory by its name."""
+    usual_pj = technology.energy.external_byte_pj
+    beats = events.beats_by_buffer()
+    return {
+        memory.name: sum(beats[buffer] for buffer in memory.holds)
+        * hardware.bus_bytes
+        * (usual_pj if memory.pj_per_byte is None else memory.pj_per_byte)
+        for memory in stated_system(hardware).memories
+    }
 
 
 def energy(
@@ -118,7 +157,6 @@ def energy_of(
     clock_mhz: float | None = None,
 ) -> Energy:
     """The energy of some events, such as one layer's, spread over `cycles`."""
-    costs = technology.energy
     seconds = latency_ms(cycles, check_clock(hardware, technology, clock_mhz)) / 1e3
     srams = {memory.name: (memory, tiling) for memory, tiling in technology.srams(hardware)}
 
@@ -128,25 +166,24 @@ def energy_of(
 
     code_bits = WORD_BITS * events.instruction_words
     window_bits = 8 * hardware.window_bytes
-    windows = events.scratchpad_reads + events.scratchpad_writes
+    logic = logic_pj(events, cycles, hardware, technology)
     blocks_pj = {
-        "array": events.macs * costs.mac_pj,
-        "vector": events.vector_ops * costs.vector_op_pj
+        "array": logic["array"],
+        "vector": logic["vector"]
         + sram_pj("table", 32 * events.table_reads, 32 * events.table_writes),
-        "scratchpad": windows * hardware.window_bytes * costs.interconnect_byte_pj
+        "scratchpad": logic["scratchpad"]
         + sram_pj(
             "scratchpad",
             window_bits * events.scratchpad_reads,
             window_bits * events.scratchpad_writes,
         ),
-        "accumulator": sram_pj(
-            "accumulator", 32 * events.accumulator_reads, 32 * events.accumulator_writes
-        ),
-        "control": events.instructions * costs.instruction_pj
+        "accumulator": logic["accumulator"]
+        + sram_pj("accumulator", 32 * events.accumulator_reads, 32 * events.accumulator_writes),
+        "control": logic["control"]
         + sram_pj("instructions", code_bits, 0)
         + sram_pj("vector_queue", code_bits, code_bits),
-        "external": events.bus_beats * hardware.bus_bytes * costs.external_byte_pj,
-        "clock": cycles * area(hardware, technology).logic_mm2 * costs.clock_pj_per_mm2,
+        "external": sum(external_pj(events, hardware, technology).values()),
+        "clock": logic["clock"],
         "leakage": seconds * leakage_mw(hardware, technology) * 1e9,
     }
     blocks = {block: value_pj / 1e6 for block, value_pj in blocks_pj.items()}

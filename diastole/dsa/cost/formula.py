@@ -5,19 +5,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from diastole.dsa.hardware import KNOBS, MEMORY_KNOBS, Hardware
+from diastole.dsa.cost.events import Events
+from diastole.dsa.hardware import Hardware
+from diastole.dsa.knobs import KNOBS, MEMORY_KNOBS, SWITCHES
 
 CONSTANT = "1"
 """The name of the term that depends on nothing."""
 
-_BUILT_KNOBS = tuple(name for name in KNOBS if name not in MEMORY_KNOBS)
+_SIZES = tuple(name for name in KNOBS if name not in (*MEMORY_KNOBS, *SWITCHES))
 
 
 @lru_cache(maxsize=64)
 def variables(hardware: Hardware) -> Mapping[str, int]:
     """Everything that a term may name: the knobs, and sizes that follow from them."""
-    values: dict[str, int] = {name: getattr(hardware, name) for name in _BUILT_KNOBS}
-    values["window_bytes"] = hardware.window_bytes
+    values: dict[str, int] = {name: getattr(hardware, name) for name in _SIZES}
     values["vector_bytes"] = min(hardware.window_bytes, 4 * hardware.vector_lanes)
     values["read_bytes"] = sum(values[n] for n in ("rows", "cols", "vector_bytes", "bus_bytes"))
     values["write_bytes"] = max(values["vector_bytes"], hardware.bus_bytes)
@@ -27,11 +28,19 @@ def variables(hardware: Hardware) -> Mapping[str, int]:
     values["address_bits"] = hardware.address_bits
     # Such banks are told apart by comparators instead of address bits.
     values["uneven_banks"] = int(hardware.bank_bytes.bit_count() != 1)
+    for name in SWITCHES:
+        values[name] = int(getattr(hardware, name))
+        values[f"no_{name}"] = 1 - values[name]
+    values["high_address_bits"] = hardware.axi_address_bits - 32
     values[CONSTANT] = 1
     return values
 
 
 VARIABLES = tuple(variables(Hardware()))
+COUNTS = (*Events._fields, "cycles")
+"""What a term of energy is paid for."""
+AREAS = ("block_mm2", "logic_mm2")
+"""A term of energy may also name the area of its own block's logic, or of all logic."""
 
 
 def factors(term: str) -> tuple[str, ...]:
@@ -49,7 +58,16 @@ class Formula:
     def _terms(self) -> tuple[tuple[float, tuple[str, ...]], ...]:
         return tuple((weight, factors(term)) for term, weight in self.coefficients.items())
 
-    def __call__(self, values: Mapping[str, int]) -> float:
+    def __call__(self, values: Mapping[str, float]) -> float:
         """The sum, given the `variables` of a machine."""
         value_of = values.__getitem__
         return sum([weight * math.prod(map(value_of, names)) for weight, names in self._terms], 0.0)
+
+    def per_count(self, values: Mapping[str, float]) -> dict[str, float]:
+        """For a formula of energy: what one of each count costs, given all the other factors."""
+        prices: dict[str, float] = {}
+        for weight, names in self._terms:
+            (count,) = (name for name in names if name in COUNTS)
+            price = weight * math.prod(values[name] for name in names if name != count)
+            prices[count] = prices.get(count, 0) + price
+        return prices

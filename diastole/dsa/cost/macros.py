@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,9 @@ class Macro:
     leakage_uw: float
     mask_bits: int = 0
     """The fewest bits that a write can enable. Zero means whole words only."""
+    min_period_ns: float = 0
+    falling_edge: bool = False
+    """Its access time counts from the clock's falling edge, half a cycle late."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,19 @@ class Tiling:
     @property
     def macros(self) -> tuple[Macro, ...]:
         return tuple(macro for column in self.columns for macro in column)
+
+    def period_ns(self, after_ns: float) -> float:
+        """The shortest cycle, if the logic behind its outputs takes `after_ns`."""
+        return max(
+            max(
+                macro.min_period_ns, (macro.access_ns + after_ns) * (2 if macro.falling_edge else 1)
+            )
+            for macro in self._kinds
+        )
+
+    @cached_property
+    def _kinds(self) -> frozenset[Macro]:
+        return frozenset(self.macros)
 
 
 def tile(

@@ -1,45 +1,35 @@
 """A process or an FPGA family as plain data: what logic, memory and events cost in it."""
 
 import hashlib
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
-from diastole.dsa.cost.devices import DEVICES, Device, Resources, device
 from diastole.dsa.cost.formula import Formula, variables
 from diastole.dsa.cost.macros import Macro, Tiling, tile
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
+from diastole.dsa.knobs import SWITCHES
 from diastole.dsa.memories import Sram, memories
 
-__all__ = [
-    "DEFAULT",
-    "DEVICES",
-    "Device",
-    "EnergyCosts",
-    "Fabric",
-    "Resources",
-    "Technology",
-    "device",
-    "load_technology",
-]
-
-DEFAULT = "ihp-sg13g2"
+FEATURES = (*SWITCHES, "axi_address_bits")
+"""The knobs that add logic which a technology must have been fitted to."""
+LOGIC_BLOCKS = ("array", "vector", "scratchpad", "accumulator", "control")
+"""The blocks of a run's energy that logic is charged to."""
 
 
 @dataclass(frozen=True)
 class EnergyCosts:
-    """The energy of everything but the SRAMs, whose macros state their own."""
+    """The energy of everything but the SRAMs, whose macros state their own.
 
-    mac_pj: float
-    vector_op_pj: float
-    instruction_pj: float
-    interconnect_byte_pj: float
-    """Moving a byte between an SRAM and an engine."""
+    Each term of a formula has one count of `formula.COUNTS` among its factors.
+    """
+
+    event_pj: Mapping[str, Formula]
+    """What the logic of each block of `Energy` takes to compute."""
+    clock_pj: Mapping[str, Formula]
+    """What the clock takes in each block of logic: its tree, its gates and its flip-flops."""
     external_byte_pj: float
-    clock_pj_per_mm2: float
-    """Each cycle, for each mm² of logic."""
     leakage_mw_per_mm2: float
     """Of logic."""
     idle_clock_fraction: float
@@ -76,6 +66,10 @@ class Technology:
     energy: EnergyCosts
     fabric: Fabric | None = None
     """Only for an FPGA."""
+    features: tuple[str, ...] = ()
+    """Those of `FEATURES` that the formulas price."""
+    caveat: str = ""
+    """What every result must say, if this is no real process but a scaled or predicted one."""
     _tilings: dict[tuple[int, int, int, int], Tiling] = field(
         default_factory=dict, init=False, repr=False
     )
@@ -84,6 +78,21 @@ class Technology:
     def fingerprint(self) -> str:
         """Changes whenever a figure does."""
         return hashlib.sha256(repr(self).encode()).hexdigest()[:16]
+
+    @cached_property
+    def unpriced_features(self) -> tuple[str, ...]:
+        """The knobs that must keep their defaults in this technology."""
+        return tuple(name for name in FEATURES if name not in self.features)
+
+    def check_priced(self, hardware: Hardware) -> None:
+        """Refuse a machine that would get a feature for nothing."""
+        if not self.unpriced_features:
+            return
+        if missing := [n for n in hardware.essential_knobs() if n in self.unpriced_features]:
+            raise UserError(
+                f"Technology {self.name!r} has no price for {', '.join(missing)}. Fit it again "
+                "with `diastole calibrate`, use a shipped technology, or leave that out."
+            )
 
     def tiling(self, memory: Sram) -> Tiling:
         """The macros that one of `memory` is built from."""
@@ -104,18 +113,13 @@ class Technology:
     def clock_mhz(self, hardware: Hardware) -> float:
         """The highest clock that closes, rounded down to a tenth."""
         values = variables(hardware)
-        access_ns = max(tiling.access_ns for _, tiling in self.srams(hardware))
-        period_ns = max(self.logic_ns(values), access_ns + self.after_sram_ns(values))
+        after_ns = self.after_sram_ns(values)
+        sram_ns = max(tiling.period_ns(after_ns) for _, tiling in self.srams(hardware))
+        period_ns = max(self.logic_ns(values), sram_ns)
         return max(1, int(10_000 / period_ns)) / 10
 
 
 @lru_cache(maxsize=64)
 def _srams(technology: Technology, hardware: Hardware) -> tuple[tuple[Sram, Tiling], ...]:
+    technology.check_priced(hardware)
     return tuple((memory, technology.tiling(memory)) for memory in memories(hardware))
-
-
-def load_technology(name_or_path: str | os.PathLike[str] | None = None) -> Technology:
-    """A shipped technology by its name or by one of its devices, or a technology file."""
-    from diastole.dsa.cost.technology_file import find_technology  # It imports this module.
-
-    return find_technology(DEFAULT if name_or_path is None else os.fspath(name_or_path))

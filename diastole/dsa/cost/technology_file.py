@@ -3,20 +3,22 @@
 import dataclasses
 import functools
 import math
+import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import tomli_w
 
 from diastole.dsa.cost.devices import DEVICES
-from diastole.dsa.cost.formula import VARIABLES, Formula, factors
+from diastole.dsa.cost.formula import AREAS, COUNTS, VARIABLES, Formula, factors
 from diastole.dsa.cost.macros import Macro
-from diastole.dsa.cost.technology import EnergyCosts, Fabric, Technology
+from diastole.dsa.cost.technology import FEATURES, LOGIC_BLOCKS, EnergyCosts, Fabric, Technology
 from diastole.dsa.errors import UserError, suggestion
 from diastole.dsa.files import read_toml
 
-VERSION = 1
+VERSION = 2
+DEFAULT = "ihp-sg13g2"
 SHIPPED = Path(__file__).with_name("technologies")
 _LARGEST = 1e15
 """Above any real figure, and low enough that no product of figures overflows."""
@@ -25,7 +27,17 @@ _HEADER = """\
 # A formula is a table of terms: "rows*cols" = 9000 adds 9000 for each cell of the array.
 """
 
-_Record = TypeVar("_Record", EnergyCosts, Macro)
+_FIRST_VERSION_PRICES = {
+    "mac_pj": ("array", ("macs",)),
+    "vector_op_pj": ("vector", ("vector_ops",)),
+    "instruction_pj": ("control", ("instructions",)),
+    "interconnect_byte_pj": (
+        "scratchpad",
+        ("scratchpad_reads*window_bytes", "scratchpad_writes*window_bytes"),
+    ),
+}
+"""Version 1 had one price for each kind of event. These are its block and its terms."""
+_ENERGY_NUMBERS = ("external_byte_pj", "leakage_mw_per_mm2", "idle_clock_fraction")
 
 
 def shipped_names() -> list[str]:
@@ -33,8 +45,9 @@ def shipped_names() -> list[str]:
     return sorted(path.stem for path in SHIPPED.glob("*.toml"))
 
 
-def find_technology(name_or_path: str) -> Technology:
-    """A shipped technology, that of a device, or the one in a file."""
+def load_technology(source: str | os.PathLike[str] | None = None) -> Technology:
+    """A shipped technology by its name or by one of its devices, or a technology file."""
+    name_or_path = DEFAULT if source is None else os.fspath(source)
     name = name_or_path.lower()
     name = DEVICES[name].family if name in DEVICES else name
     if name in shipped_names():
@@ -55,16 +68,18 @@ def _shipped(name: str) -> Technology:
 def read_technology(path: Path) -> Technology:
     """The technology in a file, with every key and value checked."""
     top = _Table(read_toml(path), path)
-    if top.get("version") != VERSION:
-        raise top.refuse("version", f"only version {VERSION} can be read. Calibrate again")
+    if top.get("version") not in (1, VERSION):
+        raise top.refuse("version", f"only versions 1 and {VERSION} can be read. Calibrate again")
     logic_key = "fpga" if "fpga" in top.items else "logic_um2"
-    top.allow(("version", "name", "basis", "clock", "energy", logic_key, "sram"))
+    top.allow(
+        ("version", "name", "basis", "caveat", "features", "clock", "energy", logic_key, "sram")
+    )
     clock = top.table("clock")
     clock.allow(("logic_ns", "after_sram_ns"))
     logic_ns = clock.formula("logic_ns")
     if logic_ns.coefficients.get("1", 0) < 1e-3:
         raise clock.refuse("logic_ns", 'it needs a term "1" of 0.001 or more')
-    energy = top.table("energy").record(EnergyCosts)
+    energy = _energy(top.table("energy"), top.get("version"))
     if energy.idle_clock_fraction > 1:
         raise top.table("energy").refuse("idle_clock_fraction", "it must be from 0 to 1")
     fabric = _fabric(top.table("fpga")) if logic_key == "fpga" else None
@@ -77,6 +92,8 @@ def read_technology(path: Path) -> Technology:
         macros=_macros(top),
         energy=energy,
         fabric=fabric,
+        features=_features(top),
+        caveat=top.text("caveat") if "caveat" in top.items else "",
     )
 
 
@@ -86,20 +103,23 @@ def format_technology(technology: Technology) -> str:
     def tables(formulas: Mapping[str, Formula]) -> dict[str, Any]:
         return {block: dict(formula.coefficients) for block, formula in formulas.items()}
 
+    def fields(record: object) -> dict[str, Any]:
+        items = vars(record).items()
+        return {key: tables(each) if isinstance(each, Mapping) else each for key, each in items}
+
     document: dict[str, Any] = {
         "version": VERSION,
         "name": technology.name,
         "basis": technology.basis,
+        **({"caveat": technology.caveat} if technology.caveat else {}),
+        "features": list(technology.features),
         "clock": tables(
             {"logic_ns": technology.logic_ns, "after_sram_ns": technology.after_sram_ns}
         ),
-        "energy": dataclasses.asdict(technology.energy),
+        "energy": fields(technology.energy),
     }
     if technology.fabric:
-        document["fpga"] = {
-            key: tables(value) if isinstance(value, Mapping) else value
-            for key, value in vars(technology.fabric).items()
-        }
+        document["fpga"] = fields(technology.fabric)
     else:
         document["logic_um2"] = tables(technology.logic_um2)
     document["sram"] = [dataclasses.asdict(macro) for macro in technology.macros]
@@ -119,6 +139,28 @@ def fabric_um2(fabric: Fabric) -> dict[str, Formula]:
             for term, units in formula.coefficients.items():
                 terms[term] = terms.get(term, 0) + units * unit_um2
     return {block: Formula(terms) for block, terms in blocks.items()}
+
+
+def _features(top: "_Table") -> tuple[str, ...]:
+    names = top.items.get("features", [])
+    if not isinstance(names, list) or not all(name in FEATURES for name in names):
+        raise top.refuse("features", f"it must be a list of some of {', '.join(FEATURES)}")
+    return tuple(names)
+
+
+def _energy(table: "_Table", version: int) -> EnergyCosts:
+    if version == VERSION:
+        table.allow(("event_pj", "clock_pj", *_ENERGY_NUMBERS))
+        table.table("event_pj").allow(LOGIC_BLOCKS)
+        event_pj, clock_pj = (table.formulas(key, counted=True) for key in ("event_pj", "clock_pj"))
+    else:
+        table.allow((*_FIRST_VERSION_PRICES, "clock_pj_per_mm2", *_ENERGY_NUMBERS))
+        event_pj = {
+            block: Formula(dict.fromkeys(terms, table.number(key)))
+            for key, (block, terms) in _FIRST_VERSION_PRICES.items()
+        }
+        clock_pj = {"logic": Formula({"cycles*logic_mm2": table.number("clock_pj_per_mm2")})}
+    return EnergyCosts(event_pj, clock_pj, *map(table.number, _ENERGY_NUMBERS))
 
 
 def _fabric(table: "_Table") -> Fabric:
@@ -144,7 +186,7 @@ def _macros(top: "_Table") -> tuple[Macro, ...]:
     macros = []
     for number, entry in enumerate(entries, 1):
         table = _Table(entry, top.path, f"sram[{number}].")
-        macros.append(table.record(Macro))
+        macros.append(table.macro())
         for key in ("words", "bits", "ports", "area_um2"):
             if table.number(key) == 0:
                 raise table.refuse(key, "it must be more than zero")
@@ -202,11 +244,22 @@ class _Table:
             raise self.refuse(key, "it must be a whole number")
         return int(value)
 
-    def record(self, kind: type[_Record]) -> _Record:
-        fields = dataclasses.fields(kind)
+    def flag(self, key: str) -> bool:
+        value = self.get(key)
+        if not isinstance(value, bool):
+            raise self.refuse(key, "it must be true or false")
+        return value
+
+    def macro(self) -> Macro:
+        fields = dataclasses.fields(Macro)
         self.allow([each.name for each in fields])
-        readers: dict[Any, Any] = {str: self.text, int: self.whole, float: self.number}
-        return kind(
+        readers: dict[Any, Any] = {
+            str: self.text,
+            int: self.whole,
+            float: self.number,
+            bool: self.flag,
+        }
+        return Macro(
             **{
                 each.name: readers[each.type](each.name)
                 for each in fields
@@ -214,17 +267,21 @@ class _Table:
             }
         )
 
-    def formula(self, key: str) -> Formula:
+    def formula(self, key: str, counted: bool = False) -> Formula:
+        """`counted` is for energy, each term of which is paid for one kind of event."""
         terms = self.table(key)
+        known = (*VARIABLES, *COUNTS, *AREAS) if counted else VARIABLES
         for term in terms.items:
             for name in factors(term):
-                if name not in VARIABLES:
+                if name not in known:
                     raise UserError(
                         f"{self.path}: {terms.prefix}{term}: there is no variable {name!r}. "
-                        f"{suggestion(name, VARIABLES)}"
+                        f"{suggestion(name, known)}"
                     )
+            if counted and sum(name in COUNTS for name in factors(term)) != 1:
+                raise terms.refuse(term, f"a term must name one of {', '.join(COUNTS)}")
         return Formula({term: terms.number(term) for term in terms.items})
 
-    def formulas(self, key: str) -> dict[str, Formula]:
+    def formulas(self, key: str, counted: bool = False) -> dict[str, Formula]:
         blocks = self.table(key)
-        return {block: blocks.formula(block) for block in blocks.items}
+        return {block: blocks.formula(block, counted) for block in blocks.items}

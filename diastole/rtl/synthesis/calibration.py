@@ -11,8 +11,8 @@ import numpy as np
 from diastole.dsa.cost import devices, fabric_for
 from diastole.dsa.cost.devices import ECP5, Device
 from diastole.dsa.cost.formula import CONSTANT, Formula, variables
-from diastole.dsa.cost.technology import EnergyCosts, Technology, load_technology
-from diastole.dsa.cost.technology_file import fabric_um2
+from diastole.dsa.cost.technology import EnergyCosts, Technology
+from diastole.dsa.cost.technology_file import fabric_um2, load_technology
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
 from diastole.rtl.synthesis import fpga

@@ -9,7 +9,8 @@ from typing import Any
 from diastole.dsa import cost
 from diastole.dsa.cost import devices
 from diastole.dsa.cost.devices import ECP5, Device, Resources
-from diastole.dsa.cost.technology import DEFAULT, Technology, load_technology
+from diastole.dsa.cost.technology import Technology
+from diastole.dsa.cost.technology_file import DEFAULT, load_technology
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.memories import memories

@@ -3,7 +3,7 @@
 import pytest
 
 from diastole.dsa import cost
-from diastole.dsa.cost.technology import load_technology
+from diastole.dsa.cost.technology_file import load_technology
 from diastole.dsa.hardware import PRESETS
 from diastole.rtl.synthesis.flow import synthesize
 from diastole.rtl.synthesis.structure import FABRIC_MACHINES, ROUTED_MACHINE

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from diastole.dsa.cost.technology import load_technology
+from diastole.dsa.cost.technology_file import load_technology
 from diastole.dsa.errors import UserError
 from diastole.rtl.synthesis.cells import default_cells, read_cells
 from diastole.rtl.synthesis.srams import read_macros
