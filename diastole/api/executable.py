@@ -15,6 +15,7 @@ from diastole.dsa import bundle
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.program import Program
+from diastole.dsa.system_fit import check_fits
 from diastole.sim.timing import Timing, time_program
 
 
@@ -24,14 +25,24 @@ class Executable:
 
     name: str
     program: Program
-    cycles: int
+    timing: Timing
     macs: int
     layers: tuple[LayerReport, ...]
     host: Host | None
     notes: tuple[str, ...]
     meaningful: bool
+    error: float | None = None
+    """The measured error of a calibrated model."""
     workload: Workload | None = None
     """What was compiled. A folder does not keep it."""
+
+    @property
+    def cycles(self) -> int:
+        return self.timing.cycles
+
+    @property
+    def host_macs(self) -> int:
+        return self.host.macs if self.host else 0
 
     @property
     def host_ops(self) -> list[str]:
@@ -46,12 +57,13 @@ class Executable:
         return Executable(
             workload.name,
             compiled.program,
-            compiled.cycles,
+            compiled.timing,
             compiled.macs,
             compiled.layers,
             workload.host,
-            workload.notes,
+            (*workload.notes, *compiled.notes),
             workload.meaningful,
+            workload.error,
             workload,
         )
 
@@ -64,6 +76,7 @@ class Executable:
             "host": self.host and self.host.to_json(),
             "notes": list(self.notes),
             "meaningful": self.meaningful,
+            "error": self.error,
         }
 
     def files(self) -> dict[str, bytes]:
@@ -74,18 +87,20 @@ class Executable:
     def load(folder: File, hardware: Hardware | None = None) -> "Executable":
         """What `files` gave. `hardware` may differ from its own only in the external memory."""
         program, extra = bundle.load(Path(folder), hardware)
+        check_fits(program)
         timing = time_program(program)
         try:
             layers = [LayerReport(**layer) for layer in extra["layers"]]
             return Executable(
                 extra["name"],
                 program,
-                timing.cycles,
+                timing,
                 extra["macs"],
                 tuple(_retimed(layers, program, timing)),
                 extra["host"] and Host.from_json(extra["host"]),
                 tuple(extra["notes"]),
                 extra["meaningful"],
+                extra.get("error"),
             )
         except (KeyError, TypeError) as error:
             raise UserError(
@@ -95,11 +110,13 @@ class Executable:
 
 
 def _retimed(layers: list[LayerReport], program: Program, timing: Timing) -> Iterator[LayerReport]:
-    """The layers under the program's memory. A layer may be several parts of the program."""
+    """The layers under the program's memory. Their bounds stay those that they were compiled with.
+
+    A layer may be several parts of the program.
+    """
     causes: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for name, part in zip(program.layer_names, timing.layers, strict=True):
         causes[name].update(part.causes)
     for layer in layers:
         spent = causes[layer.name]
-        bound_cycles = min(layer.bound_cycles, spent.total())
-        yield replace(layer, cycles=spent.total(), causes=dict(spent), bound_cycles=bound_cycles)
+        yield replace(layer, cycles=spent.total(), causes=dict(spent))

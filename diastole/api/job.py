@@ -1,31 +1,99 @@
-"""The values of one run: its inputs, and its outputs from either engine."""
+"""The values of a job's runs: their inputs, and their outputs from either engine."""
 
-from functools import partial
+import copy
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from diastole.api import File, Log, tensors
 from diastole.api.executable import Executable
 from diastole.compiler import host
-from diastole.compiler.host import Accelerator, Array
+from diastole.compiler.host import Array
 from diastole.dsa.errors import MismatchError, UserError
 from diastole.sim import iss
 
 
-class Job:
-    """An executable with its inputs. Nothing is computed before it is asked for."""
+class Call(NamedTuple):
+    """The accelerator's own inputs and outputs in one run, between the host's steps."""
 
-    def __init__(self, executable: Executable, inputs: tensors.Inputs | None, seed: int) -> None:
-        self._executable = executable
+    inputs: dict[str, Array]
+    outputs: dict[str, Array]
+
+
+class Session:
+    """A program that keeps its state from each run to the next."""
+
+    def __init__(self, executable: Executable, *, by_dsl: bool = False) -> None:
+        """With `by_dsl`, values come from the DSL if it is at hand: that checks the compiler."""
         self._program = executable.program
-        self._seed = seed
+        self._workload = executable.workload if by_dsl else None
+        # Where the host's part cannot be executed, the accelerator's still runs, on its own.
+        self._host = (
+            executable.host if executable.host and not executable.host.obstacles() else None
+        )
+        self.ports = host.input_ports(self._host, self._program.inputs)
+        self.reset()
+
+    def reset(self) -> None:
+        """Give all state its initial value."""
+        self._state: dict[str, Array] | iss.Session = (
+            {} if self._workload else iss.Session(self._program)
+        )
+
+    def run(self, inputs: tensors.Inputs) -> dict[str, Array]:
+        """The outputs of one more run, by name."""
+        return self.traced_run(tensors.gather_inputs(self.ports, inputs))[0]
+
+    def traced_run(self, inputs: Mapping[str, Array]) -> tuple[dict[str, Array], Call]:
+        """The outputs of one more run, and the accelerator's part in it."""
+        # A host step in the middle of a model runs the program again, from the same state.
+        before = self._copy_of(self._state) if self._host and self._host.ops else None
+        calls: list[Call] = []
+
+        def accelerator(own: dict[str, Array]) -> dict[str, Array]:
+            if calls and before is not None:
+                self._state = self._copy_of(before)
+            calls.append(Call(own, self._advance(own)))
+            return calls[-1].outputs
+
+        return host.run_with_host(self._host, self._program.inputs, inputs, accelerator), calls[-1]
+
+    def _advance(self, inputs: dict[str, Array]) -> dict[str, Array]:
+        state, workload = self._state, self._workload
+        if isinstance(state, iss.Session):
+            return state.run(inputs)
+        assert workload is not None
+        return workload.evaluate(inputs, state)
+
+    def _copy_of(self, state: dict[str, Array] | iss.Session) -> dict[str, Array] | iss.Session:
+        return copy.deepcopy(state, {id(self._program): self._program})
+
+
+class Job:
+    """An executable with its inputs. Nothing is computed before it is asked for.
+
+    With `runs`, inputs and outputs have a first dimension of that many.
+    """
+
+    def __init__(
+        self,
+        executable: Executable,
+        inputs: tensors.Inputs | None,
+        seed: int,
+        runs: int | None = None,
+    ) -> None:
+        self._executable, self._seed, self._runs = executable, seed, runs
         self._obstacles = executable.host.obstacles() if executable.host else []
         self._outputs: dict[str, Array] | None = None
         self._given = None
         if inputs is not None:
-            ports = host.input_ports(executable.host, self._program.inputs)
-            self._given = tensors.gather_inputs(ports, inputs)
+            ports = host.input_ports(executable.host, executable.program.inputs)
+            if runs is None:
+                self._given = [tensors.gather_inputs(ports, inputs)]
+            else:
+                self._given = tensors.split_runs(ports, inputs, runs)
 
     def output_names(self) -> list[str]:
         """The outputs' names, or a `UserError` if their values would mean nothing."""
@@ -40,62 +108,68 @@ class Job:
                 f"{name} can be timed, but its outputs cannot be computed: "
                 f"{'; '.join(self._obstacles)}. Ask for no output."
             )
-        ports = host.output_ports(self._executable.host, self._program.outputs)
+        ports = host.output_ports(self._executable.host, self._executable.program.outputs)
         return [port.name for port in ports]
 
     def outputs(self) -> dict[str, Array]:
-        """Those of the run on RTL if there was one, or else of the instruction-level simulator."""
+        """Those that the RTL was seen to give, or else those of the instruction-level simulator."""
         self.output_names()
         if self._outputs is None:
-            self._outputs = self.run(partial(iss.run, self._program))
+            self._outputs, _ = self._run_all(Session(self._executable))
         return self._outputs
 
-    def run(self, accelerator: Accelerator) -> dict[str, Array]:
-        """The outputs, with `accelerator` between the host's steps."""
-        slots, workload = self._program.inputs, self._executable.workload
-        # Where the host's part cannot be executed, the accelerator's still runs, on its own.
-        steps = None if self._obstacles else self._executable.host
-        if self._given is not None and not self._obstacles:
-            inputs = self._given
-        elif workload and workload.sample and not steps:
-            inputs = workload.random_inputs(self._seed)
-        else:
-            inputs = host.random_inputs(host.input_ports(steps, slots), self._seed)
-        return host.run_with_host(steps, slots, inputs, accelerator)
-
-    def expected(self, inputs: dict[str, Array]) -> dict[str, Array]:
-        """The accelerator's outputs, from the DSL if it is at hand: that checks the compiler."""
-        workload = self._executable.workload
-        return workload.evaluate(inputs) if workload else iss.run(self._program, inputs)
+    def calls(self) -> list[Call]:
+        """What the accelerator must give in each run."""
+        return self._run_all(Session(self._executable, by_dsl=True))[1]
 
     def run_on_rtl(self, stalls: int | None, waves: File | None, log: Log) -> int:
-        """The RTL's cycles, once its values and, without stalls, its cycles have been checked."""
-        from diastole.sim.verilator.harness import (
-            run_rtl,
-        )  # Amaranth and cocotb take long to import.
+        """One run's cycles, once all values and, without stalls, cycles have been checked."""
+        from diastole.sim.verilator import harness  # Amaranth and cocotb take long to import.
 
-        name, promised = self._executable.name, self._executable.cycles
-        trace = None if waves is None else Path(waves)
-        cycles = 0
-
-        def accelerator(inputs: dict[str, Array]) -> dict[str, Array]:
-            nonlocal cycles
-            run = run_rtl(self._program, inputs, stalls=stalls, waves=trace, log=log)
-            for output, expected in self.expected(inputs).items():
-                if len(wrong := np.argwhere(run.outputs[output] != expected)):
-                    first = tuple(wrong[0].tolist())
-                    raise MismatchError(
-                        f"{name}: {len(wrong):,} of {expected.size:,} values of {output!r} are "
-                        f"wrong on RTL. At {list(first)} it gives {run.outputs[output][first]}, "
-                        f"not {expected[first]}."
-                    )
-            if stalls is None and run.cycles != promised:
+        outputs, calls = self._run_all(Session(self._executable, by_dsl=True))
+        program, timing = self._executable.program, self._executable.timing
+        jobs = [
+            harness.Job(program, call.inputs, stalls, continues=number > 0)
+            for number, call in enumerate(calls)
+        ]
+        runs = harness.run_many(jobs, waves=None if waves is None else Path(waves), log=log)
+        for number, (call, run) in enumerate(zip(calls, runs, strict=True)):
+            self.compare(run.outputs, call, number, "on RTL")
+        promises = [("the set-up", runs[0].setup_cycles, timing.setup_cycles)]
+        promises += [("the RTL", run.cycles, timing.cycles) for run in runs]
+        for what, taken, promised in promises if stalls is None else ():
+            if taken != promised:
                 raise MismatchError(
-                    f"{name}: the RTL took {run.cycles:,} cycles, "
+                    f"{self._executable.name}: {what} took {taken:,} cycles, "
                     f"but the timing model says {promised:,}."
                 )
-            cycles = run.cycles
-            return dict(run.outputs)
+        self._outputs = outputs
+        return runs[-1].cycles
 
-        self._outputs = self.run(accelerator)
-        return cycles
+    def compare(self, found: Mapping[str, Array], call: Call, number: int, where: str) -> None:
+        """Raise `MismatchError` unless the outputs of run `number` are those of `call`."""
+        for output, expected in call.outputs.items():
+            if len(wrong := np.argwhere(found[output] != expected)):
+                first = tuple(wrong[0].tolist())
+                when = "" if self._runs is None else f" in run {number + 1}"
+                raise MismatchError(
+                    f"{self._executable.name}: {len(wrong):,} of {expected.size:,} values of "
+                    f"{output!r} are wrong {where}{when}. At {list(first)} it gives "
+                    f"{found[output][first]}, not {expected[first]}."
+                )
+
+    def _run_all(self, session: Session) -> tuple[dict[str, Array], list[Call]]:
+        inputs = None if self._obstacles else self._given
+        inputs = inputs or [self._random_inputs(session, run) for run in range(self._runs or 1)]
+        outputs, calls = zip(*map(session.traced_run, inputs), strict=True)
+        if self._runs is None:
+            return outputs[0], list(calls)
+        return {name: np.stack([each[name] for each in outputs]) for name in outputs[0]}, list(
+            calls
+        )
+
+    def _random_inputs(self, session: Session, run: int) -> dict[str, Array]:
+        workload = self._executable.workload
+        if workload and workload.sample and (self._obstacles or not self._executable.host):
+            return workload.random_inputs(self._seed + run)
+        return host.random_inputs(session.ports, self._seed + run)

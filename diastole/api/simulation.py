@@ -1,17 +1,20 @@
 """Running one workload on one machine."""
 
+import importlib.util
 import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
+from html import escape
 from pathlib import Path
 from typing import Any
 
 from diastole.api import File, Log, destinations, quiet, tensors
-from diastole.api.compiling import Source, compile
+from diastole.api.compiling import Source, compile, refuse_importing
 from diastole.api.executable import Executable
-from diastole.api.job import Job
-from diastole.api.machines import Machine, load_hardware
+from diastole.api.job import Job, Session
+from diastole.api.machines import Machine, load_process, on_system
+from diastole.api.summary import summarize
 from diastole.compiler.host import Array
 from diastole.compiler.layers import LayerReport
 from diastole.compiler.options import Options
@@ -19,14 +22,17 @@ from diastole.compiler.pipeline import Compiled
 from diastole.compiler.workloads.catalog import is_builtin
 from diastole.dsa import bundle, cost
 from diastole.dsa.cost import devices
+from diastole.dsa.cost.events import count_events
 from diastole.dsa.cost.technology import Technology
-from diastole.dsa.cost.technology_file import load_technology
-from diastole.dsa.errors import UserError, suggestion
+from diastole.dsa.errors import UserError, install_command, suggestion
 from diastole.dsa.files import write_atomic
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.program import Program
 from diastole.loop import advice
 from diastole.loop.study import ENGINES, check_whole
+from diastole.sim.timing import traffic
+
+MOST_RUNS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +47,7 @@ class Simulation:
     _device: devices.Device | None
     _job: Job
     _recompile: Callable[[Hardware], Compiled] | None
+    _notes: tuple[str, ...]
 
     def __repr__(self) -> str:
         return (
@@ -48,14 +55,29 @@ class Simulation:
             f"utilization, {self.area.total_mm2:.4g} mm², {self.energy.total_uj:.4g} µJ>"
         )
 
+    def _repr_html_(self) -> str:
+        rows = (f"<tr><th>{escape(k)}</th><td>{escape(v)}</td></tr>" for k, v in self.summary())
+        return f"<table><caption>{escape(self.name)}</caption>{''.join(rows)}</table>"
+
+    def summary(self) -> list[tuple[str, str]]:
+        """The main figures, each with its name, as the command prints them."""
+        return summarize(self.to_json(), self.hardware)
+
+    def to_frame(self) -> Any:
+        """The layers as a pandas data frame, with a column for each cause."""
+        if importlib.util.find_spec("pandas") is None:
+            raise UserError(f"A data frame needs pandas. Run {install_command('notebook')}.")
+        layers = [asdict(layer) for layer in self.layers]
+        return importlib.import_module("pandas").json_normalize(layers).set_index("name")
+
     @property
     def name(self) -> str:
         return self._executable.name
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What the importer assumed or found doubtful."""
-        return self._executable.notes
+        """What the importer assumed, what the compiler left out, and what the system turned on."""
+        return (*self._executable.notes, *self._notes)
 
     @property
     def technology(self) -> str:
@@ -86,9 +108,39 @@ class Simulation:
         return self._executable.host_ops
 
     @property
+    def host_macs(self) -> int:
+        return self._executable.host_macs
+
+    @property
+    def timed_share(self) -> float:
+        """The part of the model's MACs that the figures cover. The rest are the host's."""
+        return self.macs / (self.macs + self.host_macs) if self.host_macs else 1.0
+
+    @property
+    def error(self) -> float | None:
+        """A calibrated model's worst relative RMS error against the float model."""
+        return self._executable.error
+
+    @property
+    def setup_cycles(self) -> int:
+        """Spent once before the first run, on resident weights and initial state."""
+        return self._executable.timing.setup_cycles
+
+    @cached_property
+    def traffic(self) -> dict[str, dict[str, float]]:
+        """By memory: the `bytes_read`, `bytes_written` and `energy_uj` of one run."""
+        program = self._executable.program
+        spent_pj = cost.external_pj(count_events(program).total, self.hardware, self._technology)
+        return {
+            name: {**moved._asdict(), "energy_uj": spent_pj[name] / 1e6}
+            for name, moved in traffic(program, self._executable.timing).items()
+        }
+
+    @property
     def utilization(self) -> float:
-        """MACs as a fraction of what the array could do in these cycles."""
-        return min(1.0, self.macs / (self.cycles * self.hardware.rows * self.hardware.cols))
+        """The useful MACs that were done, as a fraction of what the array could do in these cycles."""
+        useful_macs = sum(layer.useful_macs for layer in self.layers)
+        return useful_macs / (self.cycles * self.hardware.rows * self.hardware.cols)
 
     @property
     def latency_ms(self) -> float:
@@ -117,6 +169,11 @@ class Simulation:
         """The outputs by name. Under the model engine, no tensor is computed until this is read."""
         return self._job.outputs()
 
+    def session(self) -> Session:
+        """The accelerator from its initial state, to be run on one input after another."""
+        self._job.output_names()
+        return Session(self._executable)
+
     def advise(
         self, *, neighbours: bool = True, progress: Callable[[int, int], None] | None = None
     ) -> advice.Advice:
@@ -132,7 +189,11 @@ class Simulation:
             for done, (knob, machine) in enumerate(moves):
                 if progress:
                     progress(done, len(moves))
-                compiled = self._recompile(machine)
+                try:
+                    self._technology.check_priced(machine)
+                    compiled = self._recompile(machine)
+                except UserError:  # It has no price, or its workspace does not fit the system.
+                    continue
                 others.append(self._scored(compiled.program, compiled.cycles, knob))
             design = others.pop(0)
         layers = [(1.0, asdict(layer)) for layer in self.layers]
@@ -173,6 +234,12 @@ class Simulation:
             "device": self._device and self._device.name,
             "resources": self.resources,
             "host_ops": self.host_ops,
+            "host_macs": self.host_macs,
+            "timed_share": self.timed_share,
+            "error": self.error,
+            "system": self.hardware.system and self.hardware.system.name,
+            "setup_cycles": self.setup_cycles,
+            "traffic": self.traffic,
             "notes": list(self.notes),
             "layers": [asdict(layer) for layer in self.layers],
         }
@@ -206,27 +273,40 @@ def simulate(
     technology: File | None = None,
     device: str | None = None,
     clock_mhz: float | None = None,
+    system: File | None = None,
+    runs: int | None = None,
     log: Log = quiet,
+    **importing: Any,
 ) -> Simulation:
     """Run a workload, the result of `compile`, or a compiled folder.
 
     The engine is "model" unless `stalls` or `waves` ask for "rtl". On RTL, values and cycles are
-    checked against the models, and a difference raises `MismatchError`.
+    checked against the models, and a difference raises `MismatchError`. With `runs`, inputs and
+    outputs have that many in their first dimension, and each run goes on from the last one's state.
     """
     on_rtl = _runs_on_rtl(engine, stalls, waves)
     check_whole("seed", seed, 0)
-    destinations.check_files([output, waves], [workload, hardware, inputs, schedule, technology])
+    if runs is not None:
+        check_whole("runs", runs, 1, MOST_RUNS)
+    read = [workload, hardware, inputs, schedule, technology, system, importing.get("calibrate")]
+    destinations.check_files([output, waves], read)
     part = None if device is None else devices.device(device)
-    process = load_technology(technology or (part.family if part else None))
-    machine = None if hardware is None else load_hardware(hardware)
+    process = load_process(technology, device)
+    is_compiled = isinstance(workload, Compiled) or is_compiled_folder(workload)
+    if is_compiled and hardware is None:
+        hardware = compiled_hardware(workload)
+    machine, notes = on_system(hardware, system, technology, device, clock_mhz)
+    process.check_priced(machine)
     recompile = partial(compile, effort=effort, options=options)
-    if not (isinstance(workload, Compiled) or is_compiled_folder(workload)):
-        workload = recompile(workload, machine, schedule=schedule)
+    if not is_compiled:
+        workload = recompile(workload, machine, schedule=schedule, **importing)
     elif effort or schedule or options not in (None, Options()):
         raise UserError(
             "The workload is already compiled, so an effort, a schedule or a compiler switch has "
             "no effect. Give those to `diastole compile`."
         )
+    else:
+        refuse_importing(importing, "compiled", "compile")
     if isinstance(workload, Compiled):
         executable = Executable.of(workload, machine)
     else:
@@ -238,15 +318,23 @@ def simulate(
             "Choose a smaller machine or a larger device."
         )
 
-    job = Job(executable, inputs, seed)
+    job = Job(executable, inputs, seed, runs)
     if output is not None:
         tensors.check_output_file(output, job.output_names())
     rtl_cycles = job.run_on_rtl(stalls, waves, log) if on_rtl else None
     again = partial(recompile, executable.workload) if executable.workload else None
-    simulation = Simulation(clock_mhz, rtl_cycles, executable, process, part, job, again)
+    notes += (process.caveat,) if process.caveat else ()
+    simulation = Simulation(clock_mhz, rtl_cycles, executable, process, part, job, again, notes)
     if output is not None:
         tensors.save_outputs(output, simulation.outputs)
     return simulation
+
+
+def compiled_hardware(compiled: Compiled | File) -> Hardware:
+    """The machine that a program, or a folder that holds one, was compiled for."""
+    if isinstance(compiled, Compiled):
+        return compiled.hardware
+    return bundle.load(Path(compiled))[0].hardware
 
 
 def is_compiled_folder(source: object) -> bool:

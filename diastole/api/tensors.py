@@ -61,6 +61,12 @@ def gather_inputs(ports: Sequence[Port], given: Inputs) -> dict[str, Array]:
     return arrays
 
 
+def split_runs(ports: Sequence[Port], given: Inputs, runs: int) -> list[dict[str, Array]]:
+    """The inputs of each run, from arrays with a first dimension of `runs`."""
+    stacked = gather_inputs([Port(p.name, (runs, *p.shape), p.dtype) for p in ports], given)
+    return [{name: array[run] for name, array in stacked.items()} for run in range(runs)]
+
+
 def check_output_file(path: File, names: Sequence[str]) -> None:
     """Refuse a file that cannot hold the outputs called `names`."""
     if len(names) > 1 and not _is_archive(path):

@@ -1,8 +1,10 @@
 """Options that several commands share. None means that the user said nothing."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
+from collections.abc import Callable, Iterable
 
-from diastole.dsa.hardware import KNOBS, PRESETS
+from diastole.dsa.hardware import PRESETS
+from diastole.dsa.knobs import KNOBS
 
 ENGINES = ("model", "rtl")
 EFFORTS = (0, 1, 2)
@@ -11,8 +13,11 @@ SWITCHES = {
     "keep_on_chip": "send every activation through external memory",
     "prefetch": "do not load the next layer's weights early",
     "pack": "do not pack thin layers into the array's rows and the lanes",
+    "prune": "keep channels that only zero weights read",
+    "depth_first": "do not run consecutive layers over bands of rows",
 }
 """The compiler's `Options` that `--no-NAME` turns off."""
+STUDY_SWITCHES = ("prune", "depth_first")
 
 
 def out_folder(parser: ArgumentParser, meaning: str, *, required: bool = True) -> None:
@@ -21,7 +26,9 @@ def out_folder(parser: ArgumentParser, meaning: str, *, required: bool = True) -
 
 def hardware(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("hardware").add_argument
-    add("--hw", metavar="FILE", help=f"a TOML file, or {' or '.join(PRESETS)} (default: ref16)")
+    add(
+        "--hw", metavar="FILE", help=f"a TOML file, or one of {', '.join(PRESETS)} (default: ref16)"
+    )
     add(
         "--set",
         action="append",
@@ -29,19 +36,35 @@ def hardware(parser: ArgumentParser) -> None:
         metavar="KNOB=VALUE",
         help=f"one of {', '.join(KNOBS)}; also array=ROWSxCOLS and dataflow=ws|is|auto",
     )
+    add(
+        "--system",
+        metavar="SYSTEM",
+        help="the memories behind the bus: a TOML file, or a name such as mcu-flash",
+    )
 
 
 def effort(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("compiler").add_argument
     add("--effort", type=int, choices=EFFORTS, help="how far to search for schedules (default: 0)")
     add("--dataflow", choices=("auto", "ws", "is"), help="the stationary operand (default: auto)")
+    add(
+        "--resident-weights",
+        action=BooleanOptionalAction,
+        help="keep as many weights as fit on chip between runs",
+    )
+    _switches(add, STUDY_SWITCHES)
+
+
+def _switches(add: Callable[..., object], names: Iterable[str]) -> None:
+    for name in names:
+        flag = f"--no-{name.replace('_', '-')}"
+        add(flag, dest=name, action="store_false", default=None, help=SWITCHES[name])
 
 
 def compiler(parser: ArgumentParser) -> None:
     effort(parser)
-    add = parser.add_argument_group("optimizations, all on by default").add_argument
-    for name, meaning in SWITCHES.items():
-        add(f"--no-{name.replace('_', '-')}", dest=name, action="store_false", help=meaning)
+    add = parser.add_argument_group("more of the compiler").add_argument
+    _switches(add, (name for name in SWITCHES if name not in STUDY_SWITCHES))
     add("--schedule", metavar="FILE", help="use these schedules, as from `compile --emit schedule`")
 
 
@@ -56,6 +79,17 @@ def importing(parser: ArgumentParser) -> None:
     )
     add("--calibrate", metavar="SAMPLES.npz", help="quantize a float model on these inputs")
     add("--allow-host", action="store_true", help="leave unsupported operators to the host")
+    add("--const", action="append", default=[], metavar="NAME=VALUE", help="fix an input's value")
+    add("--signature", metavar="NAME", help="choose one of a TFLite model's signatures")
+    add(
+        "--state",
+        action="append",
+        default=[],
+        metavar="OUTPUT=INPUT",
+        help="feed an output back to an input; * stands for the same text in both",
+    )
+    add("--weights", choices=("int8", "int4"), help="of a float model (default: int8)")
+    add("--activations", choices=("int8", "int16"), help="of a float model (default: int8)")
 
 
 def costs(parser: ArgumentParser) -> None:

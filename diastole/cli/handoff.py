@@ -10,7 +10,7 @@ from diastole.cli.terminal import Output, Status, printable, table
 
 
 def generate(arguments: Namespace, status: Status) -> Output:
-    hardware = diastole.load_hardware(values.hardware(arguments))
+    hardware = diastole.load_hardware(values.hardware(arguments, status))
     status.show("Generating Verilog")
     path = diastole.generate(arguments.out, hardware)
     return Output(
@@ -19,17 +19,15 @@ def generate(arguments: Namespace, status: Status) -> Output:
 
 
 def export(arguments: Namespace, status: Status) -> Output:
-    hardware = diastole.load_hardware(values.hardware(arguments))
+    hardware = diastole.load_hardware(values.hardware(arguments, status))
     compiler = values.compiler(arguments)
     status.show("Reading workloads")
-    workloads = [values.workload(source, arguments) for source in arguments.workloads]
+    workloads = [values.workload(source, arguments, hardware) for source in arguments.workloads]
     status.show("Compiling, and generating Verilog")
     exported = diastole.export(workloads, arguments.out, hardware, seed=arguments.seed, **compiler)
     programs = []
     for name, each in exported.items():
-        host_ops = each.workload.host.ops if each.workload.host else []
-        shared.log_notes(status, each.workload.notes, host_ops)
-        programs.append({"name": name, "cycles": each.cycles, "host_ops": host_ops})
+        programs.append({"name": name, **shared.compiled_facts(status, each)})
     rows = [(name, each.cycles) for name, each in exported.items()]
     folder = printable(arguments.out)
     return Output(
@@ -41,7 +39,7 @@ def export(arguments: Namespace, status: Status) -> Output:
 def synth(arguments: Namespace, status: Status) -> Output:
     status.show("Synthesizing")
     result = diastole.synth(
-        values.hardware(arguments),
+        values.hardware(arguments, status),
         liberty=arguments.liberty,
         sram=arguments.sram,
         device=arguments.device,

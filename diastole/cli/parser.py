@@ -11,11 +11,12 @@ from typing import NoReturn
 from diastole import __version__
 from diastole.cli import flags
 from diastole.dsa.errors import UserError, suggestion
-from diastole.dsa.hardware import KNOBS
+from diastole.dsa.knobs import KNOBS
 
-WORKLOAD = "a .tflite, .onnx, .csv, .mlir or .py file, or a name from `diastole workloads`"
+WORKLOAD = "a .tflite, .onnx, .pt2, .csv, .mlir or .py file, or a name from `diastole workloads`"
 WAVES_FILE = "waves.fst"
-REPEATABLE = ("--set", "--vary", "--shape", "--input")
+REPEATABLE = ("--set", "--vary", "--shape", "--input", "--const", "--state")
+_NAMING = ("--const", "--state")
 
 
 class UnnamedWaves(str):
@@ -67,6 +68,12 @@ def _simulate(parser: argparse.ArgumentParser) -> None:
         help="a .npy for each input in order, or one .npz by name (default: seeded random)",
     )
     add("--output", metavar="FILE", help="write the output as .npy, or several as .npz")
+    add(
+        "--runs",
+        type=int,
+        metavar="N",
+        help="runs that carry state; inputs and outputs gain a first dimension of N",
+    )
     add("--seed", type=int, default=0, metavar="N", help="of the random inputs (default: 0)")
     add("--engine", choices=flags.ENGINES, help="rtl checks values and cycles (default: model)")
     add("--stalls", type=int, metavar="SEED", help="run on RTL with a memory that stalls at random")
@@ -92,7 +99,7 @@ def _compile(parser: argparse.ArgumentParser) -> None:
     flags.out_folder(parser, meaning, required=False)
     parser.add_argument(
         "--emit",
-        choices=("dsl", "graph", "schedule", "asm"),
+        choices=("dsl", "graph", "nest", "schedule", "asm"),
         help="print one level of the compiler, and write it into the folder",
     )
 
@@ -140,7 +147,7 @@ def _doctor(parser: argparse.ArgumentParser) -> None:
 
 
 _STUDY = (flags.hardware, flags.effort, flags.importing, flags.costs)
-_PROGRAM = (flags.hardware, flags.compiler, flags.importing)
+_PROGRAM = (flags.hardware, flags.compiler, flags.importing, flags.costs)
 COMMANDS = {
     "explore": Command(
         "studies",
@@ -166,7 +173,7 @@ COMMANDS = {
             "resnet18 --set array=32x32 --report resnet18.html",
             "heat2d:size=64,steps=10 --hw mcu16 --json",
         ),
-        (_simulate, *_PROGRAM, flags.costs),
+        (_simulate, *_PROGRAM),
     ),
     "compile": Command(
         "runs",
@@ -290,7 +297,9 @@ def _spelt_out(words: list[str]) -> list[str]:
         if option == "--input":
             continues = word.lower().endswith(".npy")
         else:
-            continues = bool(re.match(r"\w+=", word)) and not os.path.exists(word)
+            continues = bool(
+                re.match(r"[\w.*/:]+=" if option in _NAMING else r"\w+=", word)
+            ) and not os.path.exists(word)
         spelt += [option, word] if option in REPEATABLE and continues else [word]
     return spelt
 

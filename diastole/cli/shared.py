@@ -1,20 +1,28 @@
 """Pieces of output that several commands print."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rich.console import RenderableType
 
 from diastole.cli.terminal import Status, printable, table
-from diastole.dsa.hardware import Hardware
 
 if TYPE_CHECKING:
+    from diastole.compiler.pipeline import Compiled
     from diastole.loop.advice import Advice
 
 
-def describe(hardware: Hardware) -> str:
-    """Every knob, as `--set` spells it."""
-    return " ".join(f"{name}={value}" for name, value in hardware.knobs().items())
+def compiled_facts(status: Status, compiled: "Compiled") -> dict[str, Any]:
+    """What `compile` and `export` say of a program in JSON. Its notes are logged."""
+    host = compiled.workload.host
+    host_ops = host.ops if host else []
+    log_notes(status, (*compiled.workload.notes, *compiled.notes), host_ops)
+    return {
+        "cycles": compiled.cycles,
+        "setup_cycles": compiled.timing.setup_cycles,
+        "host_ops": host_ops,
+        "host_macs": host.macs if host else 0,
+    }
 
 
 def log_notes(status: Status, notes: Iterable[str], host_ops: Sequence[str]) -> None:
@@ -22,12 +30,6 @@ def log_notes(status: Status, notes: Iterable[str], host_ops: Sequence[str]) -> 
         status.log(f"note: {note}")
     if host_ops:
         status.log(f"note: The host runs {', '.join(host_ops)}. That time is not counted.")
-
-
-def resource_facts(resources: Mapping[str, float]) -> list[tuple[str, str]]:
-    """A line for `facts` on an FPGA, and otherwise none."""
-    counts = ", ".join(f"{count:,.0f} {name}" for name, count in resources.items())
-    return [("resources", f"{counts}, estimated")] if resources else []
 
 
 def advice_parts(advice: "Advice") -> Iterator[RenderableType]:

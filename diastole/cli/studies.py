@@ -10,6 +10,7 @@ from typing import Any
 from rich.console import RenderableType
 
 import diastole
+from diastole.api import summary
 from diastole.api.studies import as_study
 from diastole.cli import shared, values
 from diastole.cli.front import front_parts
@@ -161,14 +162,14 @@ def _parts(result: Result, folder: Path) -> Iterator[RenderableType]:
         )
         yield facts(
             [
-                ("hardware", shared.describe(best.hardware)),
+                ("hardware", summary.describe(best.hardware)),
                 ("figures", costs),
                 *(
                     ("workload", f"{each.name}: {each.cycles:,} cycles")
                     for each in best.workloads
                     if len(best.workloads) > 1
                 ),
-                *shared.resource_facts(best.resources),
+                *summary.resource_facts(best.resources),
                 *(("limit", usage) for usage in best.usage),
             ]
         )

@@ -14,6 +14,8 @@ from rich import box, progress
 from rich.console import Console, RenderableType
 from rich.table import Table
 
+from diastole.api.summary import number
+
 PATIENCE_S = 2.0
 """Piped progress starts after this long."""
 INTERVAL_S = 10.0
@@ -72,11 +74,6 @@ def facts(pairs: Iterable[tuple[str, object]]) -> Table:
     for name, value in pairs:
         grid.add_row(printable(name), _cell(value))
     return grid
-
-
-def number(value: float) -> str:
-    """Four significant digits, and no exponent for large values."""
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def _cell(value: object) -> str:

@@ -1,12 +1,16 @@
 """From the words of shared options to the values that the API takes."""
 
+import json
 import re
 from argparse import Namespace
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import diastole
 from diastole.cli.flags import SWITCHES
+from diastole.cli.terminal import Status
 from diastole.dsa.errors import UserError
+from diastole.dsa.knobs import KNOBS
 from diastole.loop.space import axis_values
 
 if TYPE_CHECKING:
@@ -31,28 +35,41 @@ def settings(arguments: Namespace) -> dict[str, Any]:
 
 
 def knobs(arguments: Namespace) -> dict[str, float]:
-    return {name: value for name, value in settings(arguments).items() if name != "dataflow"}
+    return {name: value for name, value in settings(arguments).items() if name in KNOBS}
 
 
-def hardware(arguments: Namespace, base: "Machine" = None) -> "diastole.Hardware | None":
-    """The machine of `--hw`, or else `base`, with `--set` applied. None if they name none."""
+def hardware(
+    arguments: Namespace, status: Status, base: "Machine" = None
+) -> "diastole.Hardware | None":
+    """The machine of `--hw`, or else `base`, with `--set` and `--system`, if they name one."""
+    from diastole.api.machines import on_system
+
     source, changed = arguments.hw or base, knobs(arguments)
-    return diastole.load_hardware(source, **changed) if source or changed else None
+    if not (source or changed or arguments.system):
+        return None
+    prices = (getattr(arguments, name, None) for name in ("tech", "device", "clock_mhz"))
+    machine = diastole.load_hardware(source, **changed)
+    machine, notes = on_system(machine, arguments.system, *prices, fixed=changed)
+    for note in notes:
+        status.log(f"note: {note}")
+    return machine
+
+
+def chosen(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """Those of `names` that the user gave, by their own options or by `--set`."""
+    own = {name: getattr(arguments, name) for name in names}
+    by_set = {name: value for name, value in settings(arguments).items() if name in own}
+    return by_set | {name: value for name, value in own.items() if value is not None}
 
 
 def dataflow(arguments: Namespace) -> str | None:
-    chosen: str | None = arguments.dataflow or settings(arguments).get("dataflow")
-    return chosen
+    return chosen(arguments, ["dataflow"]).get("dataflow")
 
 
 def compiler(arguments: Namespace) -> dict[str, Any]:
     """The keywords of `diastole.compile`."""
-    switches = {name: getattr(arguments, name) for name in SWITCHES}
-    return {
-        "effort": arguments.effort or 0,
-        "options": diastole.Options(dataflow=dataflow(arguments) or "auto", **switches),
-        "schedule": arguments.schedule,
-    }
+    options = diastole.Options(**chosen(arguments, (*SWITCHES, "dataflow", "resident_weights")))
+    return {"effort": arguments.effort or 0, "options": options, "schedule": arguments.schedule}
 
 
 def importing(arguments: Namespace) -> dict[str, Any]:
@@ -66,9 +83,39 @@ def importing(arguments: Namespace) -> dict[str, Any]:
                 "such as input_ids=1x128."
             )
         shapes[name] = tuple(map(int, re.split("[xX,]", sizes)))
-    given = {"shapes": shapes, "calibrate": arguments.calibrate, "allow_host": arguments.allow_host}
+    given = {
+        "shapes": shapes,
+        "calibrate": arguments.calibrate,
+        "allow_host": arguments.allow_host,
+        "const": {name: _value(name, text) for name, text in _pairs("--const", arguments.const)},
+        "signature": arguments.signature,
+        "state": dict(_pairs("--state", arguments.state)),
+        **chosen(arguments, ("weights", "activations")),
+    }
     return {name: value for name, value in given.items() if value}
 
 
-def workload(source: str, arguments: Namespace) -> "Workload":
-    return diastole.load_workload(source, **importing(arguments))
+def workload(source: str, arguments: Namespace, machine: "diastole.Hardware | None") -> "Workload":
+    addresses = machine is not None and machine.runtime_addresses
+    return diastole.load_workload(source, runtime_addresses=addresses, **importing(arguments))
+
+
+def _pairs(option: str, words: Iterable[str]) -> Iterator[tuple[str, str]]:
+    for word in words:
+        left, _, right = (part.strip() for part in word.partition("="))
+        if not left or not right:
+            form = "OUTPUT=INPUT" if option == "--state" else "NAME=VALUE"
+            raise UserError(f"{option} {word}: write it as {form}.")
+        yield left, right
+
+
+def _value(name: str, text: str) -> Any:
+    """A number, true or false, or a list of those with or without its brackets."""
+    listed = f"[{text}]" if "," in text and not text.startswith("[") else text
+    try:
+        return json.loads(listed.lower())
+    except ValueError:
+        raise UserError(
+            f"--const {name}={text}: the value must be a number, true or false, or a list such "
+            "as 1,2,3."
+        ) from None

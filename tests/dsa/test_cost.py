@@ -10,7 +10,9 @@ from diastole.dsa.cost.macros import Macro
 from diastole.dsa.cost.technology import EnergyCosts, Technology
 from diastole.dsa.cost.technology_file import load_technology, shipped_names
 from diastole.dsa.errors import UserError
-from diastole.dsa.hardware import KNOBS, MEMORY_KNOBS, Hardware
+from diastole.dsa.hardware import Hardware
+from diastole.dsa.knobs import KNOBS, MEMORY_KNOBS, OPTIONAL_KNOBS
+from tests.machines import stepped
 from tests.random_programs import random_hardware
 
 REF16 = Hardware()
@@ -22,22 +24,29 @@ ROUND = Technology(
     after_sram_ns=Formula({"1": 2}),
     macros=(Macro("byte", 4096, 8, 2, 1000, access_ns=8, read_pj=3, write_pj=5, leakage_uw=0),),
     energy=EnergyCosts(
-        mac_pj=2,
-        vector_op_pj=10,
-        instruction_pj=100,
-        interconnect_byte_pj=1,
+        event_pj={
+            "array": Formula({"macs": 2}),
+            "vector": Formula({"vector_ops": 10}),
+            "control": Formula({"instructions": 100}),
+            "scratchpad": Formula(
+                {"scratchpad_reads*window_bytes": 1, "scratchpad_writes*window_bytes": 1}
+            ),
+        },
+        clock_pj={"array": Formula({"cycles*block_mm2": 100})},
         external_byte_pj=50,
-        clock_pj_per_mm2=100,
         leakage_mw_per_mm2=0.5,
         idle_clock_fraction=0.1,
     ),
 )
 
 
-@pytest.mark.parametrize("knob", KNOBS)
+SIZES = {name: knob for name, knob in KNOBS.items() if name not in OPTIONAL_KNOBS}
+
+
+@pytest.mark.parametrize("knob", SIZES)
 def test_every_knob_but_the_memorys_changes_the_area(knob):
     technology, base = load_technology(), Hardware(vector_lanes=8, banks=16)
-    larger = base.replace(**{knob: 2 * getattr(base, knob)})
+    larger = stepped(base, knob)
     growth_mm2 = cost.area(larger, technology).total_mm2 - cost.area(base, technology).total_mm2
     assert growth_mm2 == 0 if knob in MEMORY_KNOBS else growth_mm2 > 0
 
@@ -46,8 +55,8 @@ def test_every_knob_but_the_memorys_changes_the_area(knob):
 def test_a_shipped_technology_gives_sane_figures_for_any_machine(name):
     technology = load_technology(name)
     assert "fitted to Yosys" in technology.basis
-    smallest = Hardware(**{knob: limits.low for knob, limits in KNOBS.items()})
-    largest = Hardware(**{knob: limits.high for knob, limits in KNOBS.items()})
+    smallest = Hardware(**{knob: limits.low for knob, limits in SIZES.items()})
+    largest = Hardware(**{knob: limits.high for knob, limits in SIZES.items()})
     low, high = (cost.area(each, technology) for each in (smallest, largest))
     for hardware in (smallest, largest, *(random_hardware(seed, 128) for seed in range(50))):
         found = cost.area(hardware, technology)
@@ -86,7 +95,7 @@ def test_energy_is_events_times_their_costs():
         scratchpad_reads=10,
         scratchpad_writes=1,
         accumulator_writes=16,
-        bus_beats=4,
+        inputs_beats=4,
     )
     energy = cost.energy_of(events, 500, REF16, ROUND, clock_mhz=50)
     expected_pj = {

@@ -5,6 +5,7 @@ import tomli_w
 
 from diastole.dsa.cost import area
 from diastole.dsa.cost.devices import DEVICES, device
+from diastole.dsa.cost.technology import FEATURES
 from diastole.dsa.cost.technology_file import (
     SHIPPED,
     format_technology,
@@ -14,6 +15,7 @@ from diastole.dsa.cost.technology_file import (
 from diastole.dsa.errors import UserError
 from diastole.dsa.files import read_toml
 from diastole.dsa.hardware import Hardware
+from tests.machines import stepped
 
 
 def edited(folder, keys, value):
@@ -50,16 +52,23 @@ def test_an_edit_reaches_the_area_and_the_fingerprint(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "value", "message"),
     [
-        (("version",), 2, "version = 2: only version 1"),
+        (("version",), 3, "version = 3: only versions 1 and 2"),
         (("name",), "two\nlines", "name = .* one line"),
         (("energy",), 3, "energy = 3: it must be a table"),
-        (("energy", "mac_pj"), None, "energy.mac_pj is missing"),
-        (("energy", "mac_pj"), -1, "energy.mac_pj = -1: it must be a number"),
-        (("energy", "mac_pj"), float("nan"), "energy.mac_pj = nan"),
-        (("energy", "mac_pj"), True, "energy.mac_pj = True"),
-        (("energy", "mac_pJ"), 1, "no key 'energy.mac_pJ'. Did you mean 'mac_pj'"),
+        (("energy", "external_byte_pj"), None, "energy.external_byte_pj is missing"),
+        (("energy", "external_byte_pj"), -1, "energy.external_byte_pj = -1: it must be a number"),
+        (("energy", "external_byte_pj"), float("nan"), "energy.external_byte_pj = nan"),
+        (("energy", "external_byte_pj"), True, "energy.external_byte_pj = True"),
+        (
+            ("energy", "external_byte_pJ"),
+            1,
+            "no key 'energy.external_byte_pJ'. Did you mean 'external_byte_pj'",
+        ),
         (("energy", "idle_clock_fraction"), 5, "from 0 to 1"),
         (("logic_um2", "array", "row*cols"), 1, "no variable 'row'. Did you mean 'rows'"),
+        (("energy", "event_pj", "array", "rows"), 1, "a term must name one of"),
+        (("energy", "event_pj", "lanes"), {}, "no key 'energy.event_pj.lanes'"),
+        (("features",), ["flying"], "features: it must be a list of some of"),
         (("clock", "logic_ns"), {}, "clock.logic_ns: it needs a term"),
         (("sram",), [], "one or more"),
         (("sram", 2, "words"), 0, r"sram\[3\].words = 0: it must be more than zero"),
@@ -95,3 +104,11 @@ def test_a_device_answers_to_its_part_number(name):
 @pytest.mark.parametrize("name", DEVICES)
 def test_each_device_has_a_technology(name):
     assert load_technology(name).fabric.family == device(name).family
+
+
+@pytest.mark.parametrize("knob", FEATURES)
+def test_a_feature_without_a_price_is_refused(tmp_path, knob):
+    technology = load_technology(edited(tmp_path, ("features",), []))
+    assert area(Hardware(), technology) == area(Hardware(), load_technology())
+    with pytest.raises(UserError, match=f"no price for {knob}.*diastole calibrate"):
+        area(stepped(Hardware(), knob), technology)
