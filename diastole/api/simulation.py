@@ -138,7 +138,7 @@ class Simulation:
 
     @property
     def utilization(self) -> float:
-        """The useful MACs that were done, as a fraction of what the array could do in these cycles."""
+        """The useful MACs that were done, over those that the array could do in the time."""
         useful_macs = sum(layer.useful_macs for layer in self.layers)
         return useful_macs / (self.cycles * self.hardware.rows * self.hardware.cols)
 

@@ -3,7 +3,6 @@
 from argparse import ArgumentParser, BooleanOptionalAction
 from collections.abc import Callable, Iterable
 
-from diastole.dsa.hardware import PRESETS
 from diastole.dsa.knobs import KNOBS
 
 ENGINES = ("model", "rtl")
@@ -26,9 +25,7 @@ def out_folder(parser: ArgumentParser, meaning: str, *, required: bool = True) -
 
 def hardware(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("hardware").add_argument
-    add(
-        "--hw", metavar="FILE", help=f"a TOML file, or one of {', '.join(PRESETS)} (default: ref16)"
-    )
+    add("--hw", metavar="FILE", help="a TOML file, or ref16, mcu16 or edge16 (default: ref16)")
     add(
         "--set",
         action="append",

@@ -21,7 +21,8 @@ def test_a_compiled_workload_gives_numpys_values(compiled):
 
 def test_no_tensor_is_computed_until_outputs_are_read(compiled, monkeypatch):
     runs = []
-    monkeypatch.setattr(iss, "run", lambda *given, real=iss.run: runs.append(1) or real(*given))
+    real = iss.Session.run
+    monkeypatch.setattr(iss.Session, "run", lambda *given: runs.append(1) or real(*given))
     run = diastole.simulate(compiled)
     run.to_json()
     assert not runs

@@ -171,11 +171,11 @@ def test_rtl_gives_numpys_values_in_the_models_cycles_and_stalls_only_slow_it(sh
 def test_a_mismatch_exits_with_1_and_writes_no_output(
     shell, files, monkeypatch, late_cycles, flipped_bits, message
 ):
-    def faulty_rtl(program, inputs, **options):
+    def faulty_rtl(jobs, **options):
         outputs = {name: values ^ flipped_bits for name, values in OUTPUTS.items()}
-        return harness.RtlRun(outputs, time_program(program).cycles + late_cycles)
+        return [harness.RtlRun(outputs, time_program(jobs[0].program).cycles + late_cycles)]
 
-    monkeypatch.setattr(harness, "run_rtl", faulty_rtl)
+    monkeypatch.setattr(harness, "run_many", faulty_rtl)
     assert shell.status("simulate kernel.py --engine rtl --input in.npz --output out.npz") == 1
     assert message in shell.err
     assert not Path("out.npz").exists()

@@ -55,7 +55,7 @@ def test_an_output_may_replace_any_file_but_an_input(shell):
     assert {path: path.read_bytes() for path in before} == before
     Path("p/y.npz").write_text("old")
     shell.text("simulate p --input x.npz --output p/y.npz")
-    assert len(np.load("p/y.npz")) == 1
+    assert "product" in np.load("p/y.npz")
 
 
 def test_bare_waves_replace_only_a_trace(shell):

@@ -57,7 +57,7 @@ def test_a_built_in_takes_sizes():
         ("missing.csv", "missing.csv: cannot read"),
         ("missing.py", "missing.py: cannot read"),
         ("missing.tflit", "no such file.*ends in .tflite"),
-        ("weights.pt", "Export it to ONNX or TFLite"),
+        ("weights.pt", "Export it to ONNX, TFLite or .pt2"),
         (".", "folder"),
     ],
 )
