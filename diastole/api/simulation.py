@@ -185,14 +185,14 @@ class Simulation:
         design = self._scored(self._executable.program, self.model_cycles)
         if neighbours and self._recompile:
             # A schedule from a file suits one machine, so all are compared without it.
-            moves = [("rows", self.hardware), *advice.neighbours(self.hardware)]
+            unpriced = self._technology.unpriced_features
+            moves = [("rows", self.hardware), *advice.neighbours(self.hardware, left_out=unpriced)]
             for done, (knob, machine) in enumerate(moves):
                 if progress:
                     progress(done, len(moves))
                 try:
-                    self._technology.check_priced(machine)
                     compiled = self._recompile(machine)
-                except UserError:  # It has no price, or its workspace does not fit the system.
+                except UserError:  # Its workspace does not fit the system.
                     continue
                 others.append(self._scored(compiled.program, compiled.cycles, knob))
             design = others.pop(0)

@@ -114,11 +114,13 @@ def study(parser: ArgumentParser) -> None:
     add(
         "--objectives",
         metavar="LIST",
-        help="of cycles, area, energy, latency and power (default: cycles,area,energy)",
+        help="of cycles, area, energy, latency, power and error (default: cycles,area,energy)",
     )
     add("--max-area", type=float, metavar="MM2", help="the limit on area")
     add("--max-latency", type=float, metavar="MS", help="the limit on each workload's latency")
     add("--max-power", type=float, metavar="MW", help="the limit on power")
+    add("--max-macs", type=int, metavar="N", help="the limit on rows x cols")
+    add("--max-error", type=float, metavar="E", help="the limit on a calibrated model's error")
     add("--rate", type=float, metavar="HZ", help="how often each workload runs, for the power")
 
     add = parser.add_argument_group("evaluation").add_argument

@@ -43,6 +43,13 @@ def _explore(parser: argparse.ArgumentParser) -> None:
     _study(parser)
     group = parser.add_argument_group("search")
     group.add_argument("--budget", type=int, metavar="N", help="designs to evaluate (default: 100)")
+    group.add_argument(
+        "--max-steps",
+        type=int,
+        metavar="N",
+        help="designs to try beyond the budget, in steps from the winner "
+        "(default: 10 x budget, at most 400)",
+    )
     group.add_argument("--strategy", choices=("bayes", "neural", "random"), help="default: bayes")
     group.add_argument(
         "--warm-start", action="append", metavar="DIR", help="learn from an earlier study"

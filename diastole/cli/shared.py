@@ -38,13 +38,12 @@ def advice_parts(advice: "Advice") -> Iterator[RenderableType]:
             (
                 step.knob,
                 step.move + " (over a limit)" * bool(step.breaks),
-                round(step.cycles),
-                f"{step.cycles_change:+z.1%}",
-                step.area_mm2,
-                f"{step.area_change:+z.1%}",
+                *(f"{step.change(name):+z.1%}" for name in advice.objectives),
             )
             for step in advice.steps
         ]
-        yield table(("knob", "step", "cycles", "change", "mm²", "change"), rows, text=2)
+        yield table(
+            ("knob", "step", *(f"change in {name}" for name in advice.objectives)), rows, text=2
+        )
         yield ""
     yield from map(printable, advice.findings)
