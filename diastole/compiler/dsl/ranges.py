@@ -56,9 +56,14 @@ def node_bounds(root: ir.Expr) -> dict[ir.Expr, Bounds]:
     """The bounds of every node under `root`."""
     known: dict[ir.Expr, Bounds] = {}
     for node in ir.walk(root):
-        low, high = _before_wrapping(node, known)
-        known[node] = (low, high) if low >= INT32_MIN and high <= INT32_MAX else ANY_INT32
+        known[node] = from_operands(node, known)
     return known
+
+
+def from_operands(node: ir.Expr, known: Mapping[ir.Expr, Bounds]) -> Bounds:
+    """The bounds of one node, given those of its operands."""
+    low, high = _before_wrapping(node, known)
+    return (low, high) if low >= INT32_MIN and high <= INT32_MAX else ANY_INT32
 
 
 def tensor_bounds(tensor: ir.Tensor) -> Bounds:

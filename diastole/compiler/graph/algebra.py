@@ -2,18 +2,16 @@
 
 import dataclasses
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Mapping
 
-from diastole.compiler.dsl import ir
+from diastole.compiler.dsl import ir, ranges
+from diastole.compiler.dsl.ranges import Bounds
 from diastole.compiler.graph.stages import Ref, points, transform
 from diastole.dsa import fixed
-from diastole.dsa.fixed import INT32_MAX, INT32_MIN, Alu, Rounding
+from diastole.dsa.fixed import Alu, Rounding
 from diastole.dsa.isa import Combine
 
-Range = tuple[int, int]
-_ANY = (INT32_MIN, INT32_MAX)
 COMMUTATIVE = frozenset({Alu.ADD, Alu.MIN, Alu.MAX, Alu.AND, Alu.OR, Alu.XOR, Alu.EQ, Alu.NE})
 
 
@@ -21,8 +19,20 @@ def literal(node: ir.Expr) -> int | None:
     return node.value if isinstance(node, ir.Literal) else None
 
 
+def add(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    return ir.Binary(Alu.ADD, a, b)
+
+
 def multiply(a: ir.Expr, b: ir.Expr) -> ir.Expr:
     return ir.Scale(a, b, ir.Literal(0), Rounding.FLOOR)
+
+
+def factors_of_sum(node: ir.Expr) -> tuple[ir.Expr, ir.Expr] | None:
+    """The two factors, if `node` is a sum of products."""
+    match node:
+        case ir.Reduce(Combine.ADD, ir.Scale(a, b, ir.Literal(0), Rounding.FLOOR)):
+            return a, b
+    return None
 
 
 def saturate(node: ir.Expr, dtype: ir.DType) -> ir.Expr:
@@ -30,73 +40,44 @@ def saturate(node: ir.Expr, dtype: ir.DType) -> ir.Expr:
     return ir.Binary(Alu.MIN, floor, ir.Literal(dtype.high))
 
 
+def reads_constant(ref: Ref) -> bool:
+    """Whether a read gives the same in every run, and in every iteration of the loops around it."""
+    return isinstance(ref.tensor, ir.Constant) and not ref.is_moving
+
+
 def narrowest(root: ir.Expr) -> ir.DType:
-    """The smallest type that holds every value of `root`."""
-    low, high = _bounds(root)
-    return next(dtype for dtype in ir.DType if dtype.low <= low and high <= dtype.high)
+    """The smallest type that holds every value of `root`, going by the types that it reads."""
+    return ranges.narrowest_type(_bounds(root, _of_type)) or ir.DType.I32
+
+
+def known_bounds(root: ir.Expr) -> Bounds:
+    """The least and the greatest value of `root`, going by what is known of constants too."""
+    return _bounds(root, ranges.tensor_bounds)
 
 
 def is_flag(root: ir.Expr) -> bool:
     """Whether every value of `root` is 0 or 1."""
-    return set(_bounds(root)) <= {0, 1}
+    return set(known_bounds(root)) <= {0, 1}
 
 
-def _bounds(root: ir.Expr) -> Range:
-    ranges: dict[ir.Expr, Range] = {}
+def _of_type(tensor: ir.Tensor) -> Bounds:
+    return tensor.dtype.low, tensor.dtype.high
+
+
+def _bounds(root: ir.Expr, of_tensor: Callable[[ir.Tensor], Bounds]) -> Bounds:
+    known: dict[ir.Expr, Bounds] = {}
     for node in ir.walk(root):
-        ranges[node] = _range(node, ranges)
-    return ranges[root]
+        known[node] = _of_node(node, known, of_tensor)
+    return known[root]
 
 
-def _range(node: ir.Expr, ranges: Mapping[ir.Expr, Range]) -> Range:
-    operands = [ranges[operand] for operand in node.operands()]
-    match node:
-        case ir.Literal():
-            low, high = node.value, node.value
-        case Ref():
-            low, high = min(node.tensor.dtype.low, node.pad), max(node.tensor.dtype.high, node.pad)
-        case ir.Binary():
-            low, high = _binary_range(node.op, *operands)
-        case ir.Scale():
-            products = [a * b for a, b in itertools.product(operands[0], operands[1])]
-            shifts = operands[2] if 0 <= operands[2][0] <= operands[2][1] < 64 else (0, 63)
-            corners = [product >> shift for product in products for shift in shifts]
-            low, high = min(corners), max(corners) + (node.rounding is not Rounding.FLOOR)
-        case ir.Select():
-            low, high = min(operands[1][0], operands[2][0]), max(operands[1][1], operands[2][1])
-        case ir.Lookup():
-            low, high = min(node.table), max(node.table)
-        case ir.Reduce():
-            count = points(node.axes) if node.op is Combine.ADD else 1
-            low, high = operands[0][0] * count, operands[0][1] * count
-        case _:
-            return _ANY
-    return (low, high) if low >= INT32_MIN and high <= INT32_MAX else _ANY
-
-
-def _binary_range(op: Alu, a: Range, b: Range) -> Range:
-    match op:
-        case Alu.ADD:
-            return a[0] + b[0], a[1] + b[1]
-        case Alu.SUB:
-            return a[0] - b[1], a[1] - b[0]
-        case Alu.MIN:
-            return min(a[0], b[0]), min(a[1], b[1])
-        case Alu.MAX:
-            return max(a[0], b[0]), max(a[1], b[1])
-        case Alu.LT | Alu.LE | Alu.EQ | Alu.NE:
-            return 0, 1
-        case Alu.CLZ:
-            return 0, 32
-        case Alu.AND if a[0] >= 0 or b[0] >= 0:
-            return 0, min(high for low, high in (a, b) if low >= 0)
-        case Alu.AND | Alu.OR | Alu.XOR:
-            bound = 1 << max(max(end, ~end).bit_length() for end in (*a, *b))
-            return (0 if min(a[0], b[0]) >= 0 else -bound), bound - 1
-        case Alu.SHL if 0 <= b[0] <= b[1] < 32:
-            corners = [value << shift for value in a for shift in b]
-            return min(corners), max(corners)
-    return _ANY
+def _of_node(
+    node: ir.Expr, known: Mapping[ir.Expr, Bounds], of_tensor: Callable[[ir.Tensor], Bounds]
+) -> Bounds:
+    if not isinstance(node, Ref):
+        return ranges.from_operands(node, known)
+    low, high = of_tensor(node.tensor)
+    return (min(low, node.pad), max(high, node.pad)) if node.guards else (low, high)
 
 
 def simplify(root: ir.Expr) -> ir.Expr:
@@ -112,7 +93,7 @@ def _fields_of(kind: type) -> Callable[[ir.Expr], object]:
 class _Simplifier:
     def __init__(self) -> None:
         self.known: dict[tuple[object, ...], ir.Expr] = {}
-        self.ranges: dict[ir.Expr, Range] = {}
+        self.ranges: dict[ir.Expr, Bounds] = {}
         self.constant: set[ir.Expr] = set()
 
     def visit(self, node: ir.Expr) -> ir.Expr:
@@ -124,9 +105,9 @@ class _Simplifier:
         key = (kind, _fields_of(kind)(node))
         if key not in self.known:
             self.known[key] = node
-            self.ranges[node] = _range(node, self.ranges)
+            self.ranges[node] = _of_node(node, self.ranges, _of_type)
             if (
-                isinstance(node.tensor, ir.Constant)
+                reads_constant(node)
                 if isinstance(node, Ref)
                 else self.constant.issuperset(node.operands())
             ):
@@ -150,7 +131,7 @@ class _Simplifier:
                 return node.multiplier
             case ir.Scale(ir.Scale(a, b, ir.Literal(0)) as product, ir.Literal(1)):
                 # The multiplier has a shifter of its own, which sees the product before it wraps.
-                if self.ranges[product] != _ANY:
+                if self.ranges[product] != ranges.ANY_INT32:
                     return self.visit(ir.Scale(a, b, node.shift, node.rounding))
             case ir.Select(ir.Literal(condition)):
                 return node.chosen if condition else node.otherwise

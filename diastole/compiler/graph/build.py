@@ -1,18 +1,26 @@
 """From the algorithm to a first graph: one stage per tensor and reduction, time steps as loops."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
-from diastole.compiler.dsl import ir
-from diastole.compiler.dsl.indices import with_operands
+import numpy as np
+
+from diastole.compiler.dsl import ir, scopes
+from diastole.compiler.dsl.indices import combine, with_operands
+from diastole.compiler.dsl.tensors import constant as constant_tensor
+from diastole.compiler.dsl.tensors import layer
 from diastole.compiler.dsl.workload import Workload
-from diastole.compiler.graph import affine, indexing
+from diastole.compiler.graph import affine, gathers, indexing
 from diastole.compiler.graph.algebra import narrowest, saturate, simplify
 from diastole.compiler.graph.folding import SMALL_ELEMENTS, constant, is_constant
+from diastole.compiler.graph.rolling import rolled
 from diastole.compiler.graph.stages import (
     Begin,
+    Counter,
     End,
     Graph,
     Item,
+    Ref,
     Stage,
     dense,
     free_axes,
@@ -23,24 +31,48 @@ from diastole.compiler.graph.stages import (
     transform,
 )
 from diastole.compiler.graph.sums import multiplied_out
+from diastole.compiler.graph.windows import separated
+from diastole.compiler.ordering import post_order
 
 Homes = dict[ir.Tensor, ir.Tensor]
 """The storage of each of the algorithm's tensors."""
 
 
-def build_graph(workload: Workload) -> Graph:
-    builder = _Builder(ir.in_order(workload.outputs.values()))
-    outputs = {
-        name: ir.Tensor(tensor.name, tensor.shape, tensor.dtype)
-        for name, tensor in workload.outputs.items()
-    }
-    once = [name for name in outputs if name not in workload.repeats]
-    builder.block([workload.outputs[name] for name in once], [outputs[name] for name in once], {})
+MOST_READS = 64
+"""A formula with more is summed up in several stages, so that scheduling each stays quick."""
+SMALL_TABLE = 256
+"""Selecting among so few elements is faster than setting a register for each row."""
+
+
+def build_graph(workload: Workload, runtime_addresses: bool = False) -> Graph:
+    builder = _Builder(workload, runtime_addresses)
+    outputs = {name: _like(tensor) for name, tensor in workload.outputs.items()}
+    kept = {state: _like(state) for state in workload.updates}
+    builder.states.update(kept.values())
+    once = [
+        (workload.outputs[name], outputs[name]) for name in outputs if name not in workload.repeats
+    ]
+    following = [_like(new) for new in workload.updates.values()]
+    builder.block([*once, *zip(workload.updates.values(), following, strict=True)], {**kept})
+    for (state, new), home in zip(workload.updates.items(), following, strict=True):
+        builder.copy(home, kept[state], new)
     for name, count in workload.repeats.items():
         builder.items.append(Begin(count))
-        builder.block([workload.outputs[name]], [outputs[name]], {})
+        builder.block([(workload.outputs[name], outputs[name])], {})
         builder.items.append(End())
-    return Graph(tuple(builder.items), tuple(workload.inputs), outputs, frozenset(builder.states))
+    return Graph(
+        tuple(builder.items),
+        tuple(workload.inputs),
+        outputs,
+        frozenset(builder.states),
+        {home: state.initial for state, home in kept.items()},
+        builder.notes(),
+    )
+
+
+def _like(tensor: ir.Tensor) -> ir.Tensor:
+    """Storage for a tensor of the algorithm."""
+    return ir.Tensor(tensor.name, tensor.shape, tensor.dtype)
 
 
 def _base(tensor: ir.Tensor) -> ir.Tensor:
@@ -49,94 +81,201 @@ def _base(tensor: ir.Tensor) -> ir.Tensor:
     return tensor
 
 
+def _layer(tensor: ir.Tensor) -> str:
+    return tensor.layer or tensor.name
+
+
+def _axes(shape: Sequence[int]) -> tuple[ir.Axis, ...]:
+    return tuple(ir.Axis(size) for size in shape if size > 1)
+
+
+def _element(tensor: ir.Tensor, shape: Sequence[int], indices: Sequence[ir.Index]) -> Ref:
+    """An element of storage under a shape that may have dimensions of 1."""
+    kept = [(size, index) for size, index in zip(shape, indices, strict=True) if size > 1]
+    return Ref(tensor, tuple(size for size, _ in kept), tuple(index for _, index in kept))
+
+
 class _Builder:
-    def __init__(self, tensors: Sequence[ir.Tensor]) -> None:
+    def __init__(self, workload: Workload, runtime_addresses: bool) -> None:
+        self.runtime_addresses, self.meaningful = runtime_addresses, workload.meaningful
         self.items: list[Item] = []
         self.states: set[ir.Tensor] = set()
         self.fold_depth: dict[ir.Tensor, int] = {}
-        self.needs: dict[ir.Tensor, frozenset[ir.Tensor]] = {}
+        self.needs = scopes.open_states(workload.tensors)
         """The states that must have a value before a tensor can be computed."""
-        for tensor in tensors:
-            needs = frozenset[ir.Tensor]().union(*map(self.needs.__getitem__, tensor.sources()))
-            if isinstance(tensor, ir.Iterated):
-                needs = needs.difference(tensor.iteration.states)
-            self.needs[tensor] = frozenset({tensor}) if isinstance(tensor, ir.State) else needs
+        self.selections: list[str] = []
 
-    def block(self, results: Sequence[ir.Tensor], into: Sequence[ir.Tensor], homes: Homes) -> None:
-        """Compute `results` into the given storage, and what time steps share ahead of them."""
-        homes = dict(homes)
-        wanted = {_base(result): home for result, home in zip(results, into, strict=True)}
-        finals: dict[ir.Iteration, Sequence[ir.Tensor]] = {}
-        for tensor in ir.in_order(results):
-            if tensor in homes or not all(state in homes for state in self.needs[tensor]):
-                continue
-            if isinstance(tensor, ir.Computed):
-                homes[tensor] = self._define(tensor, homes, wanted.get(tensor))
-            elif isinstance(tensor, ir.Reshaped):
-                homes[tensor] = homes[tensor.source]
-            elif isinstance(tensor, ir.Iterated):
-                if tensor.iteration not in finals:
-                    finals[tensor.iteration] = self._iterate(tensor.iteration, homes, tensor)
-                homes[tensor] = finals[tensor.iteration][tensor.position]
-            else:
-                homes[tensor] = tensor
-        for result, home in zip(results, into, strict=True):
-            if homes[result] is not home:
-                self._copy(homes[result], home, result)
-
-    def _iterate(
-        self, iteration: ir.Iteration, homes: Homes, named: ir.Tensor
-    ) -> Sequence[ir.Tensor]:
-        """Steps alternate between two sets of buffers, so the loop's body is two steps."""
-        even, odd = (
-            [ir.Tensor(state.name, state.shape, state.dtype) for state in iteration.states]
-            for _ in range(2)
+    def notes(self) -> tuple[str, ...]:
+        names = list(dict.fromkeys(self.selections))
+        listed = ", ".join(map(repr, names[:3])) + (
+            f" and {len(names) - 3} more" if names[3:] else ""
         )
-        self.states.update(even + odd)
-        for initial, home in zip(iteration.initial, even, strict=True):
-            self._copy(homes[initial], home, named)
+        note = (
+            f"Run-time indices in {listed} became selections, which read the whole tensor. A "
+            "machine with runtime_addresses moves only the rows concerned."
+        )
+        return (note,) if names else ()
+
+    def block(self, results: Sequence[tuple[ir.Tensor, ir.Tensor]], homes: Homes) -> None:
+        """Compute each result into its storage, and what time steps share ahead of them."""
+        wanted = {_base(result): home for result, home in results}
+        self._compute([result for result, _ in results], homes, wanted)
+        for result, home in results:
+            if homes[result] is not home:
+                self.copy(homes[result], home, result)
+
+    def _compute(self, tensors: Sequence[ir.Tensor], homes: Homes, wanted: Homes) -> None:
+        """Give homes to `tensors` and all that they are made from: those `wanted`, if possible."""
+        outcomes: dict[ir.Iteration, Sequence[ir.Tensor]] = {}
+        for tensor in post_order(tensors, lambda t: () if t in homes else t.sources()):
+            if tensor in homes or not all(state in homes for state in self.needs.get(tensor, ())):
+                continue
+            with layer(_layer(tensor)):
+                match tensor:
+                    case ir.Computed():
+                        homes[tensor] = self._define(tensor, homes, wanted.get(tensor))
+                    case ir.Reshaped():
+                        homes[tensor] = homes[tensor.source]
+                    case ir.Gathered():
+                        homes[tensor] = self._gather(tensor, homes, wanted.get(tensor))
+                    case ir.Updated():
+                        homes[tensor] = self._update(tensor, homes)
+                    case ir.Iterated(iteration=loop):
+                        if loop not in outcomes:
+                            outcomes[loop] = self._loop(loop, homes, tensor)
+                        homes[tensor] = outcomes[loop][tensor.position]
+                    case ir.Constant(prunable=True) if not self.meaningful:
+                        homes[tensor] = dataclasses.replace(tensor, prunable=False)
+                    case _:
+                        homes[tensor] = tensor
+
+    def _stored(self, tensor: ir.Tensor, homes: Homes, home: ir.Tensor | None = None) -> ir.Tensor:
+        """The storage of a tensor that the compiler has written in the DSL."""
+        self._compute([tensor], homes, {_base(tensor): home} if home else {})
+        return homes[tensor]
+
+    def copy(self, source: ir.Tensor, home: ir.Tensor, named: ir.Tensor) -> None:
+        axes = _axes([home.size])
+        self.items.append(Stage(home, axes, dense(source, axes), (_layer(named),)))
+
+    def _loop(self, loop: ir.Iteration, homes: Homes, named: ir.Tensor) -> Sequence[ir.Tensor]:
+        """The storage of the last states and of the stacks."""
+        states = [_like(state) for state in loop.states]
+        self.states.update(states)
+        for initial, home in zip(loop.initial, states, strict=True):
+            self.copy(homes[initial], home, named)
+        step = post_order(loop.updated, lambda t: () if t in homes else t.sources())
+        if loop.rows or loop.results or any(isinstance(t, ir.Iterated) for t in step):
+            return [*states, *self._steps(loop, states, homes, named)]
+        return self._alternating_steps(loop, states, homes)
+
+    def _steps(
+        self, loop: ir.Iteration, states: Sequence[ir.Tensor], outside: Homes, named: ir.Tensor
+    ) -> Sequence[ir.Tensor]:
+        """A loop of one step that copies its new states back. Gives the storage of its stacks."""
+        counter = Counter(loop.steps, "step")
+        time = affine.of(counter)
+        time = combine([(time, -1)], loop.steps - 1) if loop.reverse else time
+
+        def row_of(stack: ir.Tensor, axes: Sequence[ir.Axis]) -> Ref:
+            return _element(
+                stack, (loop.steps, *(a.extent for a in axes)), (time, *map(affine.of, axes))
+            )
+
+        homes: Homes = {**outside, **dict(zip(loop.states, states, strict=True))}
+        self.items += [Begin(loop.steps, counter)] if loop.steps > 1 else []
+        for row, sequence in zip(loop.rows, loop.sequences, strict=True):
+            homes[row], axes = _like(row), _axes(row.shape)
+            self.items.append(
+                Stage(homes[row], axes, row_of(homes[sequence], axes), (_layer(named),))
+            )
+        following = [_like(state) for state in loop.states]
+        self.block(list(zip(loop.updated, following, strict=True)), homes)
+        stacks = []
+        for result in loop.results:
+            stacks.append(ir.Tensor(result.name, (loop.steps, *result.shape), result.dtype))
+            axes = _axes(result.shape)
+            body, view = dense(self._stored(result, homes), axes), row_of(stacks[-1], axes)
+            self.items.append(Stage(stacks[-1], axes, body, (_layer(named),), view=view))
+        for new, state in zip(following, states, strict=True):
+            self.copy(new, state, named)
+        self.items += [End()] if loop.steps > 1 else []
+        return stacks
+
+    def _alternating_steps(
+        self, loop: ir.Iteration, even: Sequence[ir.Tensor], homes: Homes
+    ) -> Sequence[ir.Tensor]:
+        """A loop of two steps between two sets of buffers, so that a stencil needs no copy.
+
+        Only an innermost loop is doubled like this. Gives the storage of the last states.
+        """
+        odd = [_like(state) for state in loop.states]
+        self.states.update(odd)
 
         def step(before: Sequence[ir.Tensor], after: Sequence[ir.Tensor]) -> None:
-            states: Homes = dict(zip(iteration.states, before, strict=True))
-            self.block(iteration.updated, after, {**homes, **states})
+            states: Homes = dict(zip(loop.states, before, strict=True))
+            self.block(list(zip(loop.updated, after, strict=True)), {**homes, **states})
 
-        if iteration.steps >= 2:
-            self.items.append(Begin(iteration.steps // 2))
+        if loop.steps >= 2:
+            self.items.append(Begin(loop.steps // 2))
             step(even, odd)
             step(odd, even)
             self.items.append(End())
-        if iteration.steps % 2:
+        if loop.steps % 2:
             step(even, odd)
-        return odd if iteration.steps % 2 else even
+        return odd if loop.steps % 2 else even
 
-    def _copy(self, source: ir.Tensor, home: ir.Tensor, named: ir.Tensor) -> None:
-        axes = (ir.Axis(home.size),) if home.size > 1 else ()
-        self.items.append(Stage(home, axes, dense(source, axes), (named.layer or named.name,)))
+    def _gather(self, tensor: ir.Gathered, homes: Homes, home: ir.Tensor | None) -> ir.Tensor:
+        x = gathers.as_rows(tensor.source, tensor.dimension)
+        rows = x.shape[1]
+        source, positions = homes[tensor.source], homes[tensor.positions]
+        other_way = None
+        if isinstance(positions, ir.Constant):
+            if isinstance(source, ir.Constant):
+                return gathers.folded(tensor, source, positions)
+            places = np.clip(positions.data.reshape(-1).astype(np.int64), 0, rows - 1)
+            other_way = gathers.at_known_positions(x, places)
+            chosen = constant_tensor(places, ir.DType.I32)
+        else:
+            chosen = gathers.clamped(tensor.positions, rows - 1)
+            if isinstance(source, ir.Constant) and source.size == rows:
+                other_way = gathers.looked_up(source, tensor.positions)
+            if not other_way and (x.size <= SMALL_TABLE or not self.runtime_addresses):
+                other_way = gathers.selected(x, chosen)
+                self.selections += [_layer(tensor)] if x.size > SMALL_TABLE else []
+        return self._stored((other_way or gathers.selected(x, chosen)).node, homes, home)
+
+    def _update(self, tensor: ir.Updated, homes: Homes) -> ir.Tensor:
+        """A copy and then a write to its rows. Where it is safe, a later pass drops the copy."""
+        old, part = (gathers.as_rows(t, tensor.dimension) for t in (tensor.source, tensor.part))
+        count = part.shape[1]
+        last = old.shape[1] - count
+        start, position = gathers.clamped(tensor.position, last), homes[tensor.position]
+        if not isinstance(position, ir.Constant):
+            self.selections.append(_layer(tensor))
+            return self._stored(gathers.updated_by_selection(old, part, start).node, homes)
+        out, layers = _like(tensor), (_layer(tensor),)
+        self.states.add(out)
+        self.copy(homes[tensor.source], out, tensor)
+        if isinstance(position, ir.Constant):
+            o, n, i = every = [ir.Axis(size) for size in part.shape]
+            row = affine.shifted(affine.of(n), min(max(position.data.item(), 0), last))
+            view = _element(out, old.shape, (affine.of(o), row, affine.of(i)))
+            axes = tuple(axis for axis in every if axis.extent > 1)
+            self.items.append(Stage(out, axes, dense(homes[tensor.part], axes), layers, view=view))
+        return out
 
     def _define(self, tensor: ir.Computed, homes: Homes, home: ir.Tensor | None) -> ir.Tensor:
-        layer = tensor.layer or tensor.name
-
-        def lower(axes: Sequence[ir.Axis], body: ir.Expr) -> tuple[tuple[ir.Axis, ...], ir.Expr]:
-            axes, body = _rebind(axes, body)
-            axes, body = indexing.split_divided_axes(axes, indexing.unrotated(body))
-            return axes, simplify(transform(body, read))
-
         def read(node: ir.Expr) -> ir.Expr:
             if isinstance(node, ir.Read):
-                source = homes.get(node.tensor) or _base(node.tensor)
-                return indexing.reference(node, source, helper)
+                return indexing.reference(node, lambda source: self._stored(source, homes))
             return indexing.position(node.index) if isinstance(node, ir.Position) else node
 
-        def helper(axes: Sequence[ir.Axis], body: ir.Expr) -> ir.Tensor:
-            axes, body = lower(axes, body)
-            return self._stage(
-                storage(f"{tensor.name}.copy", axes, narrowest(body)), axes, body, layer
-            )
-
-        axes, body = lower(tensor.axes, saturate(tensor.body, tensor.dtype))
-        out = home or ir.Tensor(tensor.name, tensor.shape, tensor.dtype)
-        body = self._hoist(tensor.name, axes, multiplied_out(body), layer)
-        return self._stage(out, axes, body, layer, fold=home is None)
+        axes, body = _rebind(tensor.axes, saturate(rolled(tensor.body), tensor.dtype))
+        axes, body = indexing.split_divided_axes(axes, indexing.unrotated(body))
+        body = multiplied_out(simplify(transform(body, read)))
+        body = self._hoist(tensor.name, axes, body, _layer(tensor))
+        return self._stage(home or _like(tensor), axes, body, _layer(tensor), fold=home is None)
 
     def _hoist(self, name: str, axes: tuple[ir.Axis, ...], body: ir.Expr, layer: str) -> ir.Expr:
         """Give stages of their own to all reductions and tables but one of each.
@@ -152,13 +291,18 @@ class _Builder:
         if len({(node.table, node.first) for node in lookups}) > 1:
             hoisted.update(lookups, reductions)
         done: dict[ir.Expr, ir.Expr] = {}
+        reads: dict[ir.Expr, frozenset[ir.Expr]] = {}
         for node in free:
             value = with_operands(node, [done[operand] for operand in node.operands()])
-            if node in hoisted:
+            below = [reads[operand] for operand in node.operands()]
+            reads[node] = frozenset([node] if isinstance(node, Ref) else []).union(*below)
+            too_long = len(reads[node]) >= MOST_READS and node is not body and node not in nested
+            if node in hoisted or too_long:
                 own = tuple(axis for axis in axes if axis in free[node])
                 own += ordered(value, free[node].difference(axes))
                 out = storage(f"{name}.part", own, narrowest(value))
                 value = dense(self._stage(out, own, value, layer), own)
+                reads[node] = frozenset([value])
             done[node] = value
         return done[body]
 
@@ -179,7 +323,7 @@ class _Builder:
                 folded = constant(out.name, body, axes, out.dtype)
                 self.fold_depth[folded] = depth
                 return folded
-        self.items.append(stage)
+        self.items += separated(stage)
         return out
 
 

@@ -1,14 +1,30 @@
-"""Finding sums of int8 products, and bringing them to the form that the array computes."""
+"""Bringing sums of products to the form that the array computes."""
 
 import dataclasses
-from collections.abc import Mapping
-from dataclasses import dataclass
+import functools
+from collections.abc import Sequence
+
+import numpy as np
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.dsl.indices import combine
-from diastole.compiler.graph import affine
-from diastole.compiler.graph.algebra import literal, multiply, narrowest, simplify
-from diastole.compiler.graph.folding import constant, fold_subexpressions, gathered, is_constant
+from diastole.compiler.graph import affine, windows
+from diastole.compiler.graph.algebra import (
+    add,
+    literal,
+    multiply,
+    narrowest,
+    saturate,
+    simplify,
+)
+from diastole.compiler.graph.factors import Factor, Pieces, product_of
+from diastole.compiler.graph.folding import (
+    constant,
+    fold_subexpressions,
+    gathered,
+    is_constant,
+    listed,
+)
 from diastole.compiler.graph.stages import (
     Ref,
     Stage,
@@ -27,53 +43,14 @@ from diastole.dsa.isa import Combine
 Form = tuple[list[Stage], Stage]
 
 
-@dataclass(frozen=True)
-class Factor:
-    """`value + offset`, where the value fits int8 and the offset is the same in the whole sum."""
-
-    value: ir.Expr
-    offset: ir.Expr
-
-
 def factors(stage: Stage) -> tuple[Factor, Factor] | None:
-    """The input and the weights, if the stage's reduction is a sum of int8 products."""
+    """The input and the weights, if the array can take the stage's reduction."""
     return product_of(stage.reductions[0]) if stage.reductions else None
 
 
-def product_of(reduction: ir.Reduce) -> tuple[Factor, Factor] | None:
-    product = reduction.body
-    if reduction.op is not Combine.ADD or not isinstance(product, ir.Scale):
-        return None
-    if literal(product.shift) != 0 or product.rounding is not Rounding.FLOOR:
-        return None
-    free = free_axes(product)
-    first, second = (int8_factor(part, free, reduction.axes) for part in product.operands()[:2])
-    if first is None or second is None:
-        return None
-
-    def like_weights(factor: Factor) -> tuple[bool, bool]:
-        value = factor.value
-        windowed = isinstance(value, Ref) and (value.guards or len(value.axes) > len(value.shape))
-        return is_constant(value), not windowed
-
-    swapped = like_weights(first) > like_weights(second)
-    return (second, first) if swapped else (first, second)
-
-
-def int8_factor(
-    node: ir.Expr, free: Mapping[ir.Expr, frozenset[ir.Axis]], reduced: tuple[ir.Axis, ...]
-) -> Factor | None:
-    offset: ir.Expr = ir.Literal(0)
-    while isinstance(node, ir.Binary) and node.op in (Alu.ADD, Alu.SUB):
-        if free[node.b].isdisjoint(reduced):
-            offset, node = ir.Binary(node.op, offset, node.b), node.a
-        elif node.op is Alu.ADD and free[node.a].isdisjoint(reduced):
-            offset, node = ir.Binary(Alu.ADD, offset, node.a), node.b
-        else:
-            break
-    if free[node].isdisjoint(reduced) or narrowest(node) is not ir.DType.I8:
-        return None
-    return Factor(node, simplify(offset))
+def has_planes(stage: Stage) -> bool:
+    """Whether the stage's array form needs the second reduction, to join byte planes."""
+    return any(factor.pieces is Pieces.PLANES for factor in factors(stage) or ())
 
 
 def operands(stage: Stage) -> tuple[Ref, Ref]:
@@ -91,40 +68,90 @@ def with_operands(stage: Stage, first: Ref, second: Ref) -> Stage:
 
 
 def array_form(stage: Stage) -> Form | None:
-    """The stage as a sum of input * weights, both plain reads, and the stages needed before it.
+    """The stage as a sum of input * weights, both plain int8 reads, and the stages before it.
 
     Zero points leave the sum: sum((a + p)(b + q)) = sum(ab) + q sum(a) + p (sum(b) + n q).
+    Halves add an axis to the sum. Planes are summed apart, and a second reduction joins them.
     """
     pair = factors(stage)
-    if pair is None:
+    if pair is None or is_constant(stage.reductions[0]) or (stage.pooled and has_planes(stage)):
         return None
     stage = _with_forward_reductions(stage, pair[0].value)
     first, second = factors(stage) or pair
-    before: list[Stage] = []
-
-    def stored(suffix: str, body: ir.Expr) -> Ref:
-        axes = ordered(body, free_axes(body)[body])
-        name = f"{stage.out.name}.{suffix}"
-        if is_constant(body):
-            return dense(constant(name, body, axes), axes)
-        out = storage(name, axes, narrowest(body))
-        before.append(Stage(out, axes, body, stage.layers[:1], f"{stage.name}.{suffix}"))
-        return dense(before[-1].out, axes)
-
-    def read(value: ir.Expr) -> Ref:
-        return value if isinstance(value, Ref) else stored("int8", value)
-
-    a, b = read(first.value), read(second.value)
-    total: ir.Expr = ir.Reduce(Combine.ADD, multiply(a, b), stage.reduced)
-    for value, offset in ((a, second.offset), (b, first.offset)):
+    form = _FormBuilder(stage)
+    total = form.product(first, second)
+    for factor, offset in ((first, second.offset), (second, first.offset)):
         if literal(offset) != 0:
-            sums = stored("sums", ir.Reduce(Combine.ADD, value, stage.reduced))
-            total = ir.Binary(Alu.ADD, total, multiply(sums, offset))
+            total = add(total, multiply(form.sums(factor), offset))
     both = multiply(multiply(first.offset, second.offset), ir.Literal(points(stage.reduced)))
-    body = replace(stage.body, {stage.reductions[0]: ir.Binary(Alu.ADD, total, both)})
+    body = replace(stage.body, {stage.reductions[0]: add(total, both)})
     stage = fold_subexpressions(stage.with_body(simplify(body)))
-    # A product of two constants has just been folded away.
-    return (before, stage) if factors(stage) else None
+    return (form.before, stage) if factors(stage) else None
+
+
+class _FormBuilder:
+    """Stores what the array form of one stage reads."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self.before: list[Stage] = []
+        self.reads: dict[Factor, Ref] = {}
+
+    def product(self, *pair: Factor) -> ir.Expr:
+        reduced, planes = list(self.stage.reduced), []
+        for factor in pair:
+            value, piece = factor.value, ir.Axis(2, factor.pieces.name.lower())
+            match factor.pieces:
+                case Pieces.WHOLE if isinstance(value, Ref) and narrowest(value) is ir.DType.I8:
+                    self.reads[factor] = value
+                case Pieces.WHOLE:
+                    self.reads[factor] = self._int8(value, [])
+                case Pieces.HALVES:
+                    half = _shifted(add(value, listed([0, 1], [piece])), ir.Literal(1))
+                    self.reads[factor] = self._int8(half, [piece])
+                    reduced.insert(0, piece)
+                case Pieces.PLANES:
+                    self.reads[factor] = self._int8(_plane(value, piece), [piece])
+                    planes.append(piece)
+        a, b = (self.reads[factor] for factor in pair)
+        total = ir.Reduce(Combine.ADD, multiply(a, b), tuple(reduced))
+        if not planes:
+            return total
+        worth = functools.reduce(np.multiply.outer, [np.array([1, 256])] * len(planes))
+        return ir.Reduce(Combine.ADD, multiply(total, listed(worth, planes)), tuple(planes))
+
+    def sums(self, factor: Factor) -> Ref:
+        value = self.reads[factor] if factor.pieces is Pieces.WHOLE else factor.value
+        body = ir.Reduce(Combine.ADD, value, self.stage.reduced)
+        return self._stored("sums", body, ordered(body, free_axes(body)[body]), narrowest(body))
+
+    def _int8(self, value: ir.Expr, pieces: Sequence[ir.Axis]) -> Ref:
+        """`value` stored once for each element, however many windows overlap there."""
+        slides = windows.slides(value)
+        body = simplify(saturate(windows.over_elements(value, slides), ir.DType.I8))
+        axes = (*pieces, *ordered(body, free_axes(body)[body].difference(pieces)))
+        return windows.over_windows(self._stored("int8", body, axes, ir.DType.I8), slides)
+
+    def _stored(
+        self, suffix: str, body: ir.Expr, axes: tuple[ir.Axis, ...], dtype: ir.DType
+    ) -> Ref:
+        stage, name = self.stage, f"{self.stage.out.name}.{suffix}"
+        if is_constant(body):
+            return dense(constant(name, body, axes, dtype), axes)
+        out = storage(name, axes, dtype)
+        made = Stage(out, axes, body, stage.layers[:1], f"{stage.name}.{suffix}")
+        self.before += windows.separated(fold_subexpressions(made))
+        return dense(out, axes)
+
+
+def _shifted(value: ir.Expr, bits: ir.Expr) -> ir.Expr:
+    return ir.Scale(value, ir.Literal(1), bits, Rounding.FLOOR)
+
+
+def _plane(value: ir.Expr, plane: ir.Axis) -> ir.Expr:
+    """The low and the high int8 of `value`, in a form that takes one pass of the lanes."""
+    masked = ir.Binary(Alu.AND, add(value, ir.Literal(128)), listed([255, -256], [plane]))
+    return add(_shifted(masked, listed([0, 8], [plane])), listed([-128, 0], [plane]))
 
 
 def _with_forward_reductions(stage: Stage, value: ir.Expr) -> Stage:

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
+import numpy.typing as npt
 
-from diastole.compiler.dsl import ir
+from diastole.compiler.dsl import ir, tensors
 from diastole.compiler.dsl.evaluate import evaluate
-from diastole.compiler.graph.algebra import narrowest
+from diastole.compiler.dsl.ranges import Bounded
+from diastole.compiler.graph.algebra import known_bounds, narrowest, reads_constant
 from diastole.compiler.graph.stages import (
     Ref,
     Stage,
@@ -24,7 +26,13 @@ SMALL_ELEMENTS = 1 << 16
 
 def is_constant(root: ir.Expr) -> bool:
     refs = (node for node in ir.walk(root) if isinstance(node, Ref))
-    return all(isinstance(ref.tensor, ir.Constant) for ref in refs)
+    return all(map(reads_constant, refs))
+
+
+def is_prunable(root: ir.Expr) -> bool:
+    """Whether `root` is constant, and its values may be looked at before the program is packed."""
+    tensors = (node.tensor for node in ir.walk(root) if isinstance(node, Ref))
+    return is_constant(root) and all(isinstance(t, ir.Constant) and t.prunable for t in tensors)
 
 
 def constant(
@@ -41,12 +49,20 @@ def constant(
         tensor = ir.Computed(name, shape or (1,), stored, whole, transform(body, _as_read))
         return evaluate([tensor], {})[0].reshape(shape)
 
-    return ir.Constant(name, shape, stored, make)
+    return ir.Constant(
+        name, shape, stored, Bounded(make, known_bounds(body)), prunable=is_prunable(body)
+    )
 
 
 def gathered(name: str, body: ir.Expr, axes: Sequence[ir.Axis]) -> Ref:
     """A plain read that equals the constant expression `body`."""
     return dense(constant(name, body, axes), axes)
+
+
+def listed(values: npt.ArrayLike, axes: Sequence[ir.Axis]) -> Ref:
+    """A read of some values that the compiler has worked out."""
+    array = np.asarray(values, np.int64)
+    return dense(tensors.constant(array).node, axes)
 
 
 def _view(data: ir.Array, ref: Ref, axes: Sequence[ir.Axis]) -> ir.Array:
@@ -79,7 +95,7 @@ def fold_subexpressions(stage: Stage) -> Stage:
     largest: dict[ir.Expr, int] = {}  # For constant nodes: the size of the largest source.
     for node in stage.nodes:
         if isinstance(node, Ref):
-            if isinstance(node.tensor, ir.Constant):
+            if reads_constant(node):
                 largest[node] = node.tensor.size
         elif all(operand in largest for operand in node.operands()):
             size = max((largest[operand] for operand in node.operands()), default=0)

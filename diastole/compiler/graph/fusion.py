@@ -1,14 +1,17 @@
 """Moving producers into their consumers, so that what lies between is never stored."""
 
 import dataclasses
+import itertools
 from collections import defaultdict
+from collections.abc import Iterator
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph import affine
 from diastole.compiler.graph.algebra import simplify
-from diastole.compiler.graph.contraction import factors
+from diastole.compiler.graph.contraction import factors, has_planes
 from diastole.compiler.graph.stages import (
     Begin,
+    End,
     Graph,
     Item,
     Ref,
@@ -36,6 +39,13 @@ def fuse(graph: Graph, *, compute: bool, pool_points: int) -> Graph:
     blocks = [0]
     items: list[Item] = []
     for position, item in enumerate(graph.items):
+        if overwritten := graph.states.intersection(_written_by(graph, position)):
+            # What read a state before this cannot be done again after it.
+            producers = {
+                tensor: found
+                for tensor, found in producers.items()
+                if not any(ref.tensor in overwritten for ref in found[0].refs)
+            }
         if isinstance(item, Stage):
             item = _inline_movement(item, producers, readers)
             # The latest producer goes first: the others' results are waiting by then.
@@ -55,7 +65,19 @@ def fuse(graph: Graph, *, compute: bool, pool_points: int) -> Graph:
         else:
             blocks.pop()
         items.append(item)
-    return _without_dead_stages(graph.with_items(items))
+    return without_dead_stages(graph.with_items(items))
+
+
+def _written_by(graph: Graph, position: int) -> Iterator[ir.Tensor]:
+    """The tensors that a stage writes, or a whole loop that begins there."""
+    depth = 0
+    for item in itertools.islice(graph.items, position, None):
+        if isinstance(item, Stage):
+            yield item.out
+        else:
+            depth += 1 if isinstance(item, Begin) else -1
+        if depth <= 0:
+            return
 
 
 def _inherit(readers: dict[ir.Tensor, int], producer: Stage) -> None:
@@ -107,7 +129,8 @@ def _inline_compute(stage: Stage, producer: Stage, only: bool, pool_points: int)
         return None
     if producer.reductions:
         single = len(reduced) == len(stage.reductions) == len(producer.reductions) == 1
-        pools = single and len(stage.reduced) <= 2 and points(stage.reduced) <= pool_points
+        small = len(stage.reduced) <= 2 and points(stage.reduced) <= pool_points
+        pools = single and small and not has_planes(producer)
         if not only or (stage.reductions and not pools):
             return None
     elif not only and not _is_cheap(producer):
@@ -132,7 +155,8 @@ def _is_cheap(stage: Stage) -> bool:
     return operations <= CHEAP_OPERATIONS and read_bytes <= stage.out.dtype.size_bytes
 
 
-def _without_dead_stages(graph: Graph) -> Graph:
+def without_dead_stages(graph: Graph) -> Graph:
+    """The graph without the stages whose results nothing reads, and the loops left empty."""
     live = set(graph.pinned)
     kept: list[Item] = []
     for item in reversed(graph.items):
@@ -140,5 +164,8 @@ def _without_dead_stages(graph: Graph) -> Graph:
             if item.out not in live:
                 continue
             live.update(ref.tensor for ref in item.refs)
-        kept.append(item)
+        if isinstance(item, Begin) and isinstance(kept[-1], End):
+            kept.pop()
+        else:
+            kept.append(item)
     return graph.with_items(reversed(kept))

@@ -7,17 +7,29 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from diastole.compiler.dsl import ir
-from diastole.compiler.dsl.indices import axes_of, combine, interval, replace_reads
+from diastole.compiler.dsl import ir, ranges, tensors
+from diastole.compiler.dsl.indices import (
+    axes_of,
+    combine,
+    interval,
+    is_affine,
+    replace_reads,
+    values_of,
+)
+from diastole.compiler.dsl.rows import gather
+from diastole.compiler.dsl.tensors import Tensor, current_layer, reshape
 from diastole.compiler.graph import affine
 from diastole.compiler.graph.algebra import multiply, narrowest
 from diastole.compiler.graph.folding import constant
-from diastole.compiler.graph.stages import Ref, dense, replace_axis, substitute
+from diastole.compiler.graph.stages import Ref, dense, points, replace_axis, substitute
 from diastole.dsa.fixed import Alu
 from diastole.dsa.isa import GUARDS
 
-Define = Callable[[Sequence[ir.Axis], ir.Expr], ir.Tensor]
-"""Makes a stage of a DSL expression over some axes, and gives its storage."""
+MOST_SPREAD = 2
+"""A dividend becomes a dimension of a copy if it ranges over at most this many times its points."""
+
+Stored = Callable[[ir.Tensor], ir.Tensor]
+"""Gives the storage of a tensor of the DSL, after making any stages that compute it."""
 
 
 def split_divided_axes(
@@ -92,26 +104,25 @@ def position(index: ir.Index) -> ir.Expr:
 
 
 def _counting(extent: int, dtype: ir.DType) -> ir.Constant:
-    return ir.Constant("position", (extent,), dtype, lambda: np.arange(extent, dtype=dtype.value))
+    make = ranges.Bounded(lambda: np.arange(extent, dtype=dtype.value), (0, extent - 1))
+    return ir.Constant("position", (extent,), dtype, make, prunable=True)
 
 
-def reference(read: ir.Read, tensor: ir.Tensor, define: Define) -> Ref:
-    """`read` as a `Ref` to `tensor`, its storage, or to a copy that makes it simple enough."""
+def reference(read: ir.Read, stored: Stored) -> Ref:
+    """`read` as a `Ref` to its tensor's storage, or to a copy that makes it simple enough."""
+    while dividing := [d for d, index in enumerate(read.indices) if not is_affine(index)]:
+        read = _without_division(read, min(dividing, key=functools.partial(_turn, read)))
     shape, indices = read.tensor.shape, read.indices
-    for index in indices:
-        for term, _ in index.terms:
-            if isinstance(term, ir.Divided):
-                return _undivided(read, term, define)
     guarded = [
         dimension
         for dimension, index in enumerate(indices)
         if read.pad is not None and not affine.within(index, shape[dimension])
     ]
     if len(guarded) > GUARDS:
-        return _padded_copy(read, guarded[:GUARDS], define)
+        return reference(_of_padded_copy(read, guarded[:GUARDS]), stored)
     kept = [dimension for dimension, extent in enumerate(shape) if extent > 1]
     return Ref(
-        tensor,
+        stored(read.tensor),
         tuple(shape[dimension] for dimension in kept),
         tuple(indices[dimension] for dimension in kept),
         tuple((indices[dimension], shape[dimension]) for dimension in guarded),
@@ -126,7 +137,73 @@ def _covering(index: ir.Index) -> tuple[ir.Axis, ir.Index, ir.Index]:
     return axis, affine.shifted(affine.of(axis), low), affine.shifted(index, -low)
 
 
-def _undivided(read: ir.Read, term: ir.Divided, define: Define) -> Ref:
+def _copy(read: ir.Read, axes: Sequence[ir.Axis]) -> ir.Computed:
+    tensor, pad = read.tensor, read.pad or 0
+    dtype = tensor.dtype if tensor.dtype.low <= pad <= tensor.dtype.high else ir.DType.I32
+    shape = tuple(axis.extent for axis in axes)
+    return ir.Computed(
+        f"{tensor.name}.copy", shape, dtype, tuple(axes), read, layer=current_layer()
+    )
+
+
+def _turn(read: ir.Read, dimension: int) -> tuple[int, int]:
+    """Shrink from the outside and then grow from the inside, so that narrow rows are few."""
+    shrinks = points(axes_of(read.indices[dimension])) < read.tensor.shape[dimension]
+    return (0, dimension) if shrinks else (1, -dimension)
+
+
+def _without_division(read: ir.Read, dimension: int) -> ir.Read:
+    """An equal read of a copy, with fewer divisions in one dimension."""
+    term = next(term for term, _ in read.indices[dimension].terms if isinstance(term, ir.Divided))
+    low, high = interval(term.index)
+    reached = points({axis for index in read.indices for axis in axes_of(index)})
+    if max(high - low, term.divisor) < MOST_SPREAD * points(axes_of(term.index)):
+        undivided = _of_dividend(read, term)
+        if undivided.tensor.size <= 2 * MOST_SPREAD * max(read.tensor.size, reached):
+            return undivided
+    return _of_gather(read, dimension)
+
+
+def _of_gather(read: ir.Read, dimension: int) -> ir.Read:
+    """Read the rows that an index visits, gathered in the order of its axes.
+
+    Other dimensions that use those axes, and any between, count as one with it.
+    """
+    span = slice(dimension, dimension + 1)
+    while True:
+        axes = tuple(dict.fromkeys(a for index in read.indices[span] for a in axes_of(index)))
+        users = [d for d, index in enumerate(read.indices) if set(axes_of(index)) & set(axes)]
+        if span == slice(users[0], users[-1] + 1):
+            break
+        span = slice(users[0], users[-1] + 1)
+    read = _of_box(read, span)
+    shape, extents = read.tensor.shape, [axis.extent for axis in axes]
+    grid = dict(zip(axes, np.indices(extents, sparse=True), strict=True))
+    places = [np.broadcast_to(values_of(index, grid), extents) for index in read.indices[span]]
+    positions = np.ravel_multi_index(places, shape[span], mode="clip")
+    rows = reshape(Tensor(read.tensor), (*shape[: span.start], -1, *shape[span.stop :]))
+    picked = gather(rows, tensors.constant(positions), span.start).node
+    indices = (*read.indices[: span.start], *map(affine.of, axes), *read.indices[span.stop :])
+    return ir.Read(picked, indices, read.pad)
+
+
+def _of_box(read: ir.Read, span: slice) -> ir.Read:
+    """Read a copy that has a border of padding where `span` needs it, and little that is unused."""
+    shape, dimensions = read.tensor.shape, range(len(read.indices))
+    box = []
+    for dimension, index, size in zip(dimensions, read.indices, shape, strict=True):
+        border = 1 if dimension in dimensions[span] and read.pad is not None else 0
+        box.append(ranges.clamped(ranges.exact_index_bounds(index), (-border, size - 1 + border)))
+    axes = [ir.Axis(high - low + 1) for low, high in box]
+    pads = any(low < 0 or high >= size for (low, high), size in zip(box, shape, strict=True))
+    if not pads and 2 * points(axes) > read.tensor.size:
+        return read
+    inside = tuple(affine.shifted(affine.of(a), low) for a, (low, _) in zip(axes, box, strict=True))
+    moved = (affine.shifted(index, -low) for index, (low, _) in zip(read.indices, box, strict=True))
+    return ir.Read(_copy(ir.Read(read.tensor, inside, read.pad), axes), tuple(moved), read.pad)
+
+
+def _of_dividend(read: ir.Read, term: ir.Divided) -> ir.Read:
     """Read a copy that has the dividend as a dimension of its own.
 
     `x[e // d]` is `copy[e]`, where the copy is written as `copy[i, j] = x[i]` with `j < d`.
@@ -155,17 +232,16 @@ def _undivided(read: ir.Read, term: ir.Divided, define: Define) -> Ref:
         shape.append(axis.extent)
         outer.append(place)
     # The copy covers a box around the elements that are read, so it may overhang the tensor.
-    copy = define(axes, ir.Read(read.tensor, tuple(source), read.pad or 0))
-    view = ir.Reshaped(copy.name, tuple(shape), copy.dtype, copy)
-    return reference(ir.Read(view, tuple(outer)), copy, define)
+    copy = _copy(ir.Read(read.tensor, tuple(source), read.pad or 0), axes)
+    return ir.Read(ir.Reshaped(copy.name, tuple(shape), copy.dtype, copy), tuple(outer))
 
 
-def _padded_copy(read: ir.Read, dimensions: Sequence[int], define: Define) -> Ref:
+def _of_padded_copy(read: ir.Read, dimensions: Sequence[int]) -> ir.Read:
     """Read a copy in which the padding of some dimensions is written out."""
     axes = [ir.Axis(extent) for extent in read.tensor.shape]
     source, outer = [affine.of(axis) for axis in axes], list(read.indices)
     for dimension in dimensions:
         axes[dimension], source[dimension], outer[dimension] = _covering(read.indices[dimension])
-    copy = define(axes, ir.Read(read.tensor, tuple(source), read.pad))
-    view = ir.Reshaped(copy.name, tuple(axis.extent for axis in axes), copy.dtype, copy)
-    return reference(ir.Read(view, tuple(outer), read.pad), copy, define)
+    return ir.Read(
+        _copy(ir.Read(read.tensor, tuple(source), read.pad), axes), tuple(outer), read.pad
+    )

@@ -3,8 +3,9 @@
 Each slice then reads only the tensors that reach it, and their producers can write in place.
 """
 
+import bisect
 import dataclasses
-import itertools
+from collections.abc import Mapping, Sequence
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph import affine
@@ -13,17 +14,26 @@ from diastole.compiler.graph.stages import Ref, Stage, replace, replace_axis, su
 
 WORTHWHILE_SHARE = 0.6
 """Cut if at most this share of the padded reads along an axis is real."""
+MOST_SLICES_PER_READ = 4
+"""On average. Reads that overlap more, as a filter's taps do, would multiply the program."""
 
 
 def slice_stage(stage: Stage) -> list[Stage]:
-    if not stage.reductions and sum(bool(ref.guards) for ref in stage.refs) > 1:
+    if not stage.reductions and sum(1 for ref in stage.refs if ref.guards) > 1:
         for axis in stage.axes:
             reach = {ref: found for ref in stage.refs if (found := _reach(ref, axis)) is not None}
             real = sum(map(len, reach.values()))
-            if len(reach) > 1 and real <= WORTHWHILE_SHARE * len(reach) * axis.extent:
-                ends = {end for span in reach.values() if span for end in (span.start, span.stop)}
-                cuts = itertools.pairwise(sorted({0, axis.extent, *ends}))
-                return [_slice(stage, axis, range(*cut), reach) for cut in cuts]
+            if len(reach) < 2 or real > WORTHWHILE_SHARE * len(reach) * axis.extent:
+                continue
+            ends = {end for span in reach.values() if span for end in (span.start, span.stop)}
+            cuts = sorted({0, axis.extent, *ends})
+            reads = sum(
+                bisect.bisect_left(cuts, span.stop) - bisect.bisect_left(cuts, span.start)
+                for span in reach.values()
+                if span
+            )
+            if reads <= MOST_SLICES_PER_READ * len(reach):
+                return _slices(stage, axis, cuts, reach)
     return [stage]
 
 
@@ -36,15 +46,30 @@ def _reach(ref: Ref, axis: ir.Axis) -> range | None:
     return None
 
 
-def _slice(stage: Stage, axis: ir.Axis, span: range, reach: dict[Ref, range]) -> Stage:
-    part = ir.Axis(len(span), axis.name)
-    values = {axis: affine.shifted(affine.of(part), span.start)}
+def _slices(
+    stage: Stage, axis: ir.Axis, cuts: Sequence[int], reach: Mapping[Ref, range]
+) -> list[Stage]:
+    """Halve the cuts again and again, so that no slice has to look at all of the reads."""
+    if len(cuts) > 2:
+        halves = cuts[: len(cuts) // 2 + 1], cuts[len(cuts) // 2 :]
+        return [
+            part
+            for half in halves
+            for part in _slices(_reaching(stage, half[0], half[-1], reach), axis, half, reach)
+        ]
+    start, stop = cuts
+    part = ir.Axis(stop - start, axis.name)
+    values = {axis: affine.shifted(affine.of(part), start)}
+    axes = replace_axis(stage.axes, axis, [part])
+    body = simplify(substitute(_reaching(stage, start, stop, reach).body, values))
+    return [dataclasses.replace(stage, axes=axes, body=body, view=stage.target.substitute(values))]
+
+
+def _reaching(stage: Stage, start: int, stop: int, reach: Mapping[Ref, range]) -> Stage:
+    """The stage without the reads that are only padding from `start` to `stop`."""
     absent: dict[ir.Expr, ir.Expr] = {
-        ref: ir.Literal(ref.pad) for ref, real in reach.items() if span.start not in real
+        ref: ir.Literal(ref.pad)
+        for ref in stage.refs
+        if ref in reach and max(start, reach[ref].start) >= min(stop, reach[ref].stop)
     }
-    return dataclasses.replace(
-        stage,
-        axes=replace_axis(stage.axes, axis, [part]),
-        body=simplify(substitute(replace(stage.body, absent), values)),
-        view=stage.target.substitute(values),
-    )
+    return stage.with_body(simplify(replace(stage.body, absent)))

@@ -8,13 +8,14 @@ Arithmetic wraps, so it is a ring, and these rewrites are exact:
 
 import functools
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph.algebra import is_flag, multiply, simplify
-from diastole.compiler.graph.contraction import int8_factor, product_of
-from diastole.compiler.graph.stages import free_axes, points, transform
+from diastole.compiler.graph.factors import Factor, Pieces, factor_of, product_of
+from diastole.compiler.graph.stages import Ref, free_axes, points, transform
 from diastole.dsa import fixed
 from diastole.dsa.fixed import Alu, Rounding
 from diastole.dsa.isa import Combine
@@ -42,7 +43,10 @@ def _is_candidate(node: ir.Expr) -> bool:
 
 
 def _rewritten(node: ir.Expr) -> ir.Expr:
-    if not isinstance(node, ir.Reduce) or not _is_candidate(node) or product_of(node):
+    if not isinstance(node, ir.Reduce) or not _is_candidate(node):
+        return node
+    pair = product_of(node)
+    if pair and all(factor.pieces is not Pieces.PLANES for factor in pair):
         return node
     terms = _expanded(node.body, node.axes)
     parts = [
@@ -85,9 +89,20 @@ def _expanded(root: ir.Expr, reduced: tuple[ir.Axis, ...]) -> Polynomial:
         terms = None if free[node].isdisjoint(reduced) else opened(node)
         small = terms and len(terms) <= MOST_TERMS and max(map(len, terms)) <= MOST_FACTORS
         # The array takes a value less its zero point as it is.
-        stays = not small or int8_factor(node, free, reduced)
+        factor = None if node is root else factor_of(node, free, reduced)
+        stays = not small or (factor and _is_plain(factor))
         done[node] = terms if terms and not stays else {(node,): 1}
     return done[root]
+
+
+def _is_plain(factor: Factor) -> bool:
+    """Whether nothing is gained by opening it: it is int8, or else a read."""
+    refs = [node for node in ir.walk(factor.value) if isinstance(node, Ref)]
+    return factor.pieces is Pieces.WHOLE or (len(refs) == 1 and not _has_product(factor.value))
+
+
+def _has_product(root: ir.Expr) -> bool:
+    return any(isinstance(node, ir.Scale) for node in ir.walk(root))
 
 
 def _summed(factors: Sequence[ir.Expr], reduced: tuple[ir.Axis, ...]) -> ir.Expr:
@@ -127,9 +142,11 @@ def _work(root: ir.Expr) -> float:
     free, work = free_axes(root), 0.0
     for node in free:
         if isinstance(node, ir.Reduce):
-            gain = 1
+            gain = 1.0
             if pair := product_of(node):
                 a, b = (_axes(factor.value) for factor in pair)
                 gain = min(MOST_ARRAY_GAIN, points(node.axes), points(a - b), points(b - a))
+                passes = math.prod(1 if f.pieces is Pieces.WHOLE else 2 for f in pair)
+                gain = max(1, gain / passes)
             work += points(free[node]) * (points(node.axes) / gain + STORING_WORK)
     return work
