@@ -14,8 +14,10 @@ from diastole.dsa.encoding import encode
 from diastole.dsa.errors import UserError
 from diastole.dsa.memories import memories
 from diastole.dsa.program import Program
-from diastole.sim.regions import BUFFERS, Tensors, pack_inputs, pack_outputs
+from diastole.dsa.system import BUFFERS
+from diastole.sim.regions import Tensors, pack_inputs, pack_outputs
 from diastole.sim.timing import time_program
+from diastole.sim.verilator.memories import holders, stalled_slowdown, stated_memories
 
 _HANDOFF = Path(__file__).with_name("files")
 _TESTBENCH = Path(__file__).parents[1] / "verilator" / "testbench"
@@ -73,6 +75,9 @@ def export_files(
         "programs": exported,
         "registers": registers,
         "buffers": BUFFERS,
+        "stated_memories": stated_memories(hardware),
+        "holders": holders(hardware),
+        "stalled_slowdown": stalled_slowdown(hardware),
         "srams": memories(hardware),
     }
     for source in sorted(path for path in _HANDOFF.rglob("*") if path.is_file()):

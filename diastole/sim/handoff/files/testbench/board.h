@@ -80,10 +80,13 @@ class Board {
         if (!top_.rst) {
             Requests in;
             in.ar = {top_.m_axi_arvalid != 0, top_.m_axi_araddr, top_.m_axi_arlen,
-                     top_.m_axi_arsize, top_.m_axi_arburst};
+                     top_.m_axi_arsize, top_.m_axi_arburst,
+                     unsigned(top_.m_axi_arprot << 4 | top_.m_axi_arcache)};
             in.aw = {top_.m_axi_awvalid != 0, top_.m_axi_awaddr, top_.m_axi_awlen,
-                     top_.m_axi_awsize, top_.m_axi_awburst};
-            in.wvalid = top_.m_axi_wvalid, in.wlast = top_.m_axi_wlast, in.wstrb = top_.m_axi_wstrb;
+                     top_.m_axi_awsize, top_.m_axi_awburst,
+                     unsigned(top_.m_axi_awprot << 4 | top_.m_axi_awcache)};
+            in.wvalid = top_.m_axi_wvalid, in.wlast = top_.m_axi_wlast;
+            std::memcpy(in.wstrb, &top_.m_axi_wstrb, (bus_bytes_ + 7) / 8);
             std::memcpy(in.wdata, &top_.m_axi_wdata, bus_bytes_);
             in.rready = top_.m_axi_rready, in.bready = top_.m_axi_bready;
             monitor.tick(in, memory.out, top_.irq);

@@ -17,8 +17,8 @@ namespace {
 using Bytes = std::vector<uint8_t>;
 using diastole::Board;
 
-constexpr diastole::MemorySettings STATED = {DIASTOLE_BUS_BYTES, DIASTOLE_MEMORY_LATENCY,
-                                             DIASTOLE_MEMORY_BANDWIDTH_STEPS, false, 0};
+const diastole::MemorySettings STATED = {DIASTOLE_BUS_BYTES, DIASTOLE_STATED_MEMORIES, false, 0};
+constexpr unsigned BUFFER_MEMORIES[DIASTOLE_BUFFERS] = DIASTOLE_BUFFER_MEMORIES;
 constexpr unsigned CYCLES_PER_TICK = 256;
 
 void require(bool holds, const std::string& otherwise) {
@@ -48,7 +48,8 @@ class Host {
             cache_[buffer] = file ? read_file(program, file, size_bytes) : Bytes(size_bytes, 0xa5);
             memory_[buffer].assign(size_bytes, 0x5a);
             job.buffers[buffer] = {address, size_bytes};
-            board.map.buffers.push_back({address, size_bytes, memory_[buffer].data(), !file, false});
+            board.map.buffers.push_back(
+                {address, size_bytes, memory_[buffer].data(), !file, false, BUFFER_MEMORIES[buffer]});
             address += (size_bytes / DIASTOLE_ALIGNMENT + 2) * DIASTOLE_ALIGNMENT;
         }
     }
@@ -142,7 +143,7 @@ void check_stalled(Board& board, const diastole_program& program, uint64_t seed)
     diastole::MemorySettings settings = STATED;
     settings.stalls = true, settings.stall_seed = seed;
     board.memory.configure(settings);
-    Host(board, program, 0x0007f000).run_and_check(16 + settings.latency / 4);
+    Host(board, program, 0x0007f000).run_and_check(DIASTOLE_STALLED_SLOWDOWN);
     std::printf("%s: outputs exact under random stalls\n", program.name);
 }
 
@@ -154,6 +155,7 @@ int main() {
     Verilated::randSeed(1);
     try {
         Board board(STATED);
+        board.monitor.most_beats = DIASTOLE_MAX_BURST_BEATS;
         check_refusals_and_abort(board, *diastole_programs[0]);
         for (const diastole_program* program : diastole_programs) check_exact(board, *program);
         for (const diastole_program* program : diastole_programs)
