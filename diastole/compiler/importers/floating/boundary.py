@@ -7,12 +7,22 @@ import numpy as np
 from diastole import dsl
 from diastole.compiler.host import Host, Port, Step
 from diastole.compiler.importers.floating import ops
-from diastole.compiler.importers.floating.graph import Graph, Value, in_order
+from diastole.compiler.importers.floating.graph import Graph, Value
 from diastole.compiler.importers.floating.linear import Stored, grid_for, span_of
 from diastole.compiler.importers.floating.ops import Array, require
+from diastole.compiler.ordering import post_order
 
 INTEGERS = dsl.Quantization(1.0)
 UNSIGNED = dsl.Quantization(1.0, -128)
+INT32 = dsl.Quantization(1.0, 0, dsl.i32)
+WHOLE_NUMBERS = {
+    "bool": INTEGERS,
+    "int8": INTEGERS,
+    "uint8": UNSIGNED,
+    "int16": dsl.Quantization(1.0, 0, dsl.i16),
+    "uint16": dsl.Quantization(1.0, -32768, dsl.i16),
+}
+"""The grid that holds every value of a narrow integer type."""
 
 
 def host_type(value: Value) -> str | None:
@@ -22,7 +32,7 @@ def host_type(value: Value) -> str | None:
 
 def call_step(call: ops.HostCall, operands: tuple[str, ...], names: list[str]) -> Step:
     results = tuple(Port(name, *result) for name, result in zip(names, call.results, strict=True))
-    return Step(call.kind, call.label, operands, results, call.attributes, call.payload)
+    return Step(call.kind, call.label, operands, results, call.attributes, call.payload, call.macs)
 
 
 class Boundary:
@@ -81,22 +91,22 @@ class Boundary:
         self._spans[value] = (0, 1)
         return self._input(value, dsl.i8, "cast", "")
 
+    def take_indices(self, value: Value) -> dsl.Tensor:
+        return self._input(value, dsl.i32, "cast", "")
+
     def take_reals(self, value: Value, grid: dsl.Quantization) -> Stored:
         low, high = span_of(grid)
         unsigned = np.dtype(host_type(value)).kind == "u"
-        self._spans.setdefault(value, (0 if unsigned else max(low, -6e4), min(high, 6e4)))
+        largest = 6e4 if host_type(value) != "int16" else dsl.i16.high
+        self._spans.setdefault(value, (0 if unsigned else max(low, -largest), min(high, largest)))
         attributes = {"scale": grid.scale, "zero_point": grid.zero_point, "ties": "even"}
         label = f"quantize {self._names[value]}"
         return Stored(self._input(value, grid.dtype, "quantize", label, attributes), grid)
 
     def look_up(self, value: Value, op: ops.Embedding, indices: str, dtype: dsl.DType) -> Stored:
         """The host gathers rows of a table that is already quantized."""
-        grid, make = _embedding_table(op.table, dtype)
-        for source in in_order(value.inputs):
-            if isinstance(source.op, ops.Source):
-                # Through other host nodes, only 0 and 1 are sure to make valid indices.
-                rows = len(op.table.data) if source is value.inputs[0] else 2
-                self._spans[source] = (0, min(rows - 1, self._spans.get(source, (0, rows))[1]))
+        grid, make = embedding_table(op.table, dtype)
+        self.limit_indices(value.inputs[0], len(op.table.data))
         port = Port(self.fresh(f"{value.layer}:rows"), value.shape, grid.dtype.value)
         self._steps.append(Step("gather", op.label, (indices,), (port,), payload=make))
         self.inputs.append(dsl.input(port.name, value.shape, grid.dtype))
@@ -117,9 +127,25 @@ class Boundary:
             step = Step("view" if port.dtype == "uint8" else "cast", "", (name,), (port,))
         self._steps.append(step)
 
+    def give_scaled(self, tensor: dsl.Tensor, scales: Array, port: Port) -> None:
+        """Hand the host reals whose `scales` differ from part to part, and broadcast to them."""
+        name = self.fresh(f"{port.name}:{tensor.dtype.value}")
+        self.outputs[name] = tensor
+        attributes = {"scale": scales.tolist(), "zero_point": 0}
+        label = f"dequantize {port.name}"
+        self._steps.append(Step("dequantize", label, (name,), (port,), attributes))
+
     def rename(self, name: str, port: Port) -> None:
         if name != port.name:
             self._steps.append(Step("cast", "", (name,), (port,)))
+
+    def limit_indices(self, indices: Value, rows: int) -> None:
+        """Keep random inputs inside a table."""
+        for source in post_order([indices], _integer_operands):
+            if isinstance(source.op, ops.Source) and "float" not in source.op.dtype:
+                # Through other nodes, only 0 and 1 are sure to make valid indices.
+                last = rows - 1 if source is indices else min(rows - 1, 1)
+                self._spans[source] = (0, min(last, self._spans.get(source, (0, last))[1]))
 
     def _input(
         self,
@@ -136,14 +162,20 @@ class Boundary:
         return self.inputs[-1]
 
 
+def _integer_operands(value: Value) -> tuple[Value, ...]:
+    """No further back than a product or a reduction, whose operands are not indices."""
+    return () if isinstance(value.op, ops.Conv | ops.MatMul | ops.Reduce) else value.inputs
+
+
 def _flipped(name: str, x: dsl.Tensor) -> dsl.Tensor:
     """A uint8's bytes as the int8 that is 128 less, or back."""
     return dsl.elementwise(name, dsl.i8, lambda q: q ^ -128, x)
 
 
-def _embedding_table(
+def embedding_table(
     table: ops.Constant, dtype: dsl.DType
 ) -> tuple[dsl.Quantization, Callable[[], Array]]:
+    """The table's grid, and a function that makes its integers."""
     scale = np.ones(1) if table.scale is None else table.scale
     zero = np.zeros(1) if table.zero is None else table.zero
     if table.data.dtype.name in ("int8", "uint8") and scale.size == zero.size == 1:

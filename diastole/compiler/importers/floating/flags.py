@@ -10,10 +10,12 @@ from diastole import dsl
 from diastole.compiler.importers.floating import ops
 from diastole.compiler.importers.floating.graph import Value
 from diastole.compiler.importers.floating.linear import Linear, Stored, Term, grid_for
+from diastole.compiler.importers.floating.masks import MAX_LEVELS, combinations, few_levels
 from diastole.compiler.importers.floating.ops import Array
-from diastole.compiler.importers.floating.patterns import MAX_LEVELS, combinations, few_levels
 
 BINARY = np.array([0.0, 1.0])
+_LARGEST = 1e38
+"""What stands for an infinite level in arithmetic."""
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,12 @@ class Flags:
     levels: Array
 
     def linear(self, name: str, shape: ops.Shape) -> Linear:
-        if len(self.levels) <= 2:
-            term = Term(self.codes, np.asarray(self.levels[-1] - self.levels[0]), 0, 1)
-            return Linear(shape, (term,), np.asarray(self.levels[0]))
-        grid = grid_for((self.levels.min(), self.levels.max()), dsl.i16)
-        stored = Stored(self.mapped(name, grid.quantize(self.levels), dsl.i16), grid)
+        levels = self.levels.clip(-_LARGEST, _LARGEST)
+        if len(levels) <= 2:
+            term = Term(self.codes, np.asarray(levels[-1] - levels[0]), 0, 1)
+            return Linear(shape, (term,), np.asarray(levels[0]))
+        grid = grid_for((levels.min(), levels.max()), dsl.i16)
+        stored = Stored(self.mapped(name, grid.quantize(levels), dsl.i16), grid)
         return stored.linear().plus(Linear(shape, ()))
 
     def mapped(self, name: str, entries: Array, dtype: dsl.DType = dsl.i8) -> dsl.Tensor:

@@ -73,15 +73,34 @@ class Output:
     dtype: str
 
 
+@dataclass(frozen=True)
+class State:
+    """`before` is an `ops.Carried`. It holds the `after` of the run before, and zeros at first."""
+
+    before: Value
+    after: Value
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     inputs: tuple[Value, ...]
     outputs: tuple[Output, ...]
+    states: tuple[State, ...] = ()
+
+    @cached_property
+    def results(self) -> list[Value]:
+        """The next value of each state, and then the outputs."""
+        return [state.after for state in self.states] + [output.value for output in self.outputs]
 
     @cached_property
     def values(self) -> list[Value]:
-        """All that the outputs need, operands first."""
-        return in_order(output.value for output in self.outputs)
+        """All that the results need, operands first."""
+        return in_order(self.results)
+
+    def with_loop_bodies(self) -> list[Graph]:
+        """This graph, and the bodies of its loops at any depth."""
+        loops = dict.fromkeys(x.op.loop for x in self.values if isinstance(x.op, Looped))
+        return [self, *(graph for loop in loops for graph in loop.body.with_loop_bodies())]
 
     @cached_property
     def consumers(self) -> dict[Value, list[Value]]:
@@ -93,7 +112,8 @@ class Graph:
 
     def with_results(self, result: Callable[[Value], Value]) -> Graph:
         outputs = (replace(output, value=result(output.value)) for output in self.outputs)
-        return Graph(self.inputs, tuple(outputs))
+        states = (replace(state, after=result(state.after)) for state in self.states)
+        return Graph(self.inputs, tuple(outputs), tuple(states))
 
     def rewritten(self, rule: Callable[[Value], Value]) -> Graph:
         """Each value replaced by `rule` of it, once its operands have been."""
@@ -102,6 +122,34 @@ class Graph:
             inputs = tuple(new[operand] for operand in value.inputs)
             new[value] = rule(value if inputs == value.inputs else replace(value, inputs=inputs))
         return self.with_results(new.__getitem__)
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """`steps` runs of `body`. Its inputs are `ops.Carried`, and get a row of a sequence each."""
+
+    body: Graph
+    steps: int
+    reverse: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Looped(ops.Op):
+    """One of a loop's `results`: a state after the last step, or an output of all steps, stacked.
+
+    The operands are the initial states, and then the sequences.
+    """
+
+    loop: Loop
+    position: int
+
+    def shape(self, *shapes: Shape) -> Shape:
+        shape = self.loop.body.results[self.position].shape
+        return shape if self.position < len(self.loop.body.states) else (self.loop.steps, *shape)
+
+
+def carried(name: str, shape: Shape) -> Value:
+    return Value(ops.Carried(), (), shape, name)
 
 
 def in_order(results: Iterable[Value], stop: Value | None = None) -> list[Value]:
@@ -158,9 +206,10 @@ class Builder:
             raise ops.InvalidError(
                 f"shape {list(shape)} is over the limit of {limits.MAX_TENSOR_ELEMENTS:,} elements"
             )
-        if not isinstance(op, ops.Hosted) and all(operand.is_constant for operand in inputs):
+        foldable = not isinstance(op, ops.Hosted | Looped)
+        if foldable and all(operand.is_constant for operand in inputs):
             return _folded(op, inputs, shape)
-        if 0 in shape and not isinstance(op, ops.Hosted):
+        if foldable and 0 in shape:
             return constant(np.zeros(shape, np.float32))
         return Value(op, inputs, shape, self.layer)
 
@@ -242,10 +291,7 @@ class Builder:
 
     def dequantize(self, x: Value, scale: Array, zero: Array) -> Value:
         """`scale` and `zero` are scalars or have the rank of `x`. Weights keep their integers."""
-        scale, zero = (
-            np.asarray(array, np.float64).reshape(array.shape or (1,) * x.rank)
-            for array in (scale, zero)
-        )
+        scale, zero = (array.reshape(array.shape or (1,) * x.rank) for array in (scale, zero))
         require(np.isfinite(scale).all(), "a scale is not finite")
         require(
             ops.broadcast_shape(x.shape, scale.shape, zero.shape) == x.shape,
@@ -253,7 +299,7 @@ class Builder:
         )
         if x.is_constant:
             return constant(x.data, scale, zero)
-        return self.elementwise(ops.Dequantize(), x, scale, zero)
+        return self.elementwise(ops.Dequantize(), x, scale.astype(float), zero.astype(float))
 
 
 def _folded(op: ops.Op, inputs: Sequence[Value], shape: Shape) -> Value:

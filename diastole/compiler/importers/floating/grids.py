@@ -1,42 +1,65 @@
 """Which values keep 16 bits, and the grid that each value is rounded onto."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
 from diastole import dsl
 from diastole.compiler.importers.floating import ops
-from diastole.compiler.importers.floating.graph import Graph, Value
+from diastole.compiler.importers.floating.boundary import WHOLE_NUMBERS, host_type
+from diastole.compiler.importers.floating.graph import Graph, Looped, State, Value
 from diastole.compiler.importers.floating.linear import Range, grid_for, span_of
+from diastole.compiler.importers.floating.ops import require
 
 ASSUMED_SPAN = (-3.0, 5.0)
 """Stands in for calibration. It is lopsided so that zero points cost what real ones would."""
 _WIDE_HEADROOM = 2
 """int16 can spare a bit for inputs that go beyond the calibration samples."""
+_SIXTEEN_BITS = ("int16", "uint16")
 
 
 class Grids:
     """Ranges come from the model's own quantizers, else calibration, else bounds, else a guess."""
 
-    def __init__(self, graph: Graph, observed: Mapping[Value, Range] | None) -> None:
-        self._observed = observed
-        self._asked = _asked_grids(graph)
-        self._wide = _wide_values(graph)
+    def __init__(
+        self, graph: Graph, observed: Mapping[Value, Range] | None, activations: str
+    ) -> None:
+        self.all_wide = activations == "int16"
+        self.model_is_wide = any(map(_is_quantized_to_16_bits, graph.values))
+        """Whether the model itself quantizes some activations to 16 bits."""
         self.guessed: str | None = None
         """The first layer that is rounded with nothing to go by."""
+        self.chosen: dict[Value, dsl.Quantization] = {}
+        """The coarsest grid of each value that is rounded where the model does not round it."""
+        self._observed = observed
+        self._asked: dict[Value, frozenset[dsl.Quantization]] = {}
+        self._wide: set[Value] = set()
+        self._states: dict[Value, State] = {}
+        self._state_grids: dict[State, dsl.Quantization] = {}
+        self._indexed_rows = _indexed_rows(graph)
+        for part in graph.with_loop_bodies():
+            self._asked |= _asked_grids(part)
+            self._wide |= _wide_values(part)
+            self._states |= {x: state for state in part.states for x in (state.before, state.after)}
 
     @property
     def calibrated(self) -> bool:
         return self._observed is not None
 
+    def is_index(self, value: Value) -> bool:
+        """Whether `value` holds whole numbers on their way to a gather."""
+        return value in self._indexed_rows
+
     def dtype(self, value: Value) -> dsl.DType:
+        if value in self._states:
+            return self.of_state(self._states[value]).dtype
         if asked := self.asked(value):
             return asked.dtype
-        return dsl.i16 if value in self._wide else dsl.i8
+        return dsl.i16 if self.all_wide or value in self._wide or self.is_index(value) else dsl.i8
 
     def asked(self, value: Value) -> dsl.Quantization | None:
         """The grid that the model is about to put `value` on, if it is."""
-        grids = self._asked[value]
+        grids = self._asked.get(value, frozenset())
         if len(grids) < 2:
             return next(iter(grids), None)
         ends = [end for grid in grids for end in span_of(grid)]
@@ -45,17 +68,17 @@ class Grids:
     def span(self, value: Value, bounds: Range | None, *, wide: bool = False) -> Range:
         """The range to provide for. `bounds` are given where they are near enough to use."""
         if self._observed is not None:
-            low, high = self._observed[value]
-            if wide:
-                margin = (high - low) * (_WIDE_HEADROOM - 1) / 2
-                low, high = low - margin, high + margin
-            return (max(low, bounds[0]), min(high, bounds[1])) if bounds else (low, high)
+            span = self._observed.get(value, (0.0, 0.0))  # Nothing may read a state.
+            low, high = _with_headroom(span) if wide else span
+            least, most = bounds or (low, high)
+            # A table's bounds come from sampling it, and may miss what was seen near a pole.
+            return max(low, min(least, span[0])), min(high, max(most, span[1]))
         if bounds and not self.guessed:
             return bounds
-        self.assume_int8(value.layer)
+        self.note_guess(value.layer)
         return ASSUMED_SPAN
 
-    def assume_int8(self, layer: str) -> None:
+    def note_guess(self, layer: str) -> None:
         """Note that `layer` is rounded where the model does not, unless samples will check it."""
         if not self.calibrated:
             self.guessed = self.guessed or layer
@@ -66,7 +89,61 @@ class Grids:
         dtype = dtype or self.dtype(value)
         if (asked := self.asked(value)) and asked.dtype is dtype:
             return asked
-        return grid_for(self.span(value, bounds, wide=dtype is not dsl.i8), dtype)
+        if self.is_index(value) and dtype is dsl.i16:
+            require(
+                self._indexed_rows[value] <= dsl.i16.high,
+                f"indices into over {dsl.i16.high:,} rows can only be scaled, shifted and reshaped "
+                "on the accelerator. Make them an input of the model",
+            )
+            return WHOLE_NUMBERS["int16"]
+        if value in self._states and dtype is self.dtype(value):
+            grid = self.of_state(self._states[value])
+        else:
+            grid = grid_for(self.span(value, bounds, wide=dtype is not dsl.i8), dtype)
+        self.note_choice(value, grid)
+        return grid
+
+    def note_choice(self, value: Value, grid: dsl.Quantization) -> None:
+        if value not in self.chosen or grid.scale > self.chosen[value].scale:
+            self.chosen[value] = grid
+
+    def of_state(self, state: State) -> dsl.Quantization:
+        """The one grid of a state's old and new values."""
+        if state not in self._state_grids:
+            self._state_grids[state] = self.asked(state.before) or self._fitted_to(state)
+        return self._state_grids[state]
+
+    def of_state_within(
+        self, value: Value, held: Iterable[dsl.Quantization | None]
+    ) -> dsl.Quantization | None:
+        """A state's grid among `held` that `value` fits: a delay line is then rounded only once."""
+        for grid in held:
+            if grid and grid in self._state_grids.values() and not self.asked(value):
+                (least, most), (low, high) = span_of(grid), self.span(value, None)
+                if least - grid.scale <= low and high <= most + grid.scale:
+                    return grid
+        return None
+
+    def _fitted_to(self, state: State) -> dsl.Quantization:
+        if isinstance(op := state.before.op, ops.Carried) and op.integer_type:
+            return WHOLE_NUMBERS.get(op.integer_type, WHOLE_NUMBERS["int16"])
+        wide = self.all_wide or state.before in self._wide
+        ends = [end for x in (state.before, state.after) for end in self.span(x, None)]
+        span = min(ends), max(ends)
+        return grid_for(_with_headroom(span), dsl.i16) if wide else grid_for(span, dsl.i8)
+
+
+def _with_headroom(span: Range) -> Range:
+    """A wider span. What was never negative, such as a sum of squares, is taken to stay so."""
+    low, high = span
+    margin = (high - low) * (_WIDE_HEADROOM - 1) / 2
+    return max(low - margin, 0) if low >= 0 else low - margin, high + margin
+
+
+def _is_quantized_to_16_bits(value: Value) -> bool:
+    if isinstance(value.op, ops.Dequantize):
+        return host_type(value.inputs[0]) in _SIXTEEN_BITS
+    return isinstance(value.op, ops.Quantize) and value.op.dtype in _SIXTEEN_BITS
 
 
 def _keeps_grid(value: Value) -> bool:
@@ -81,54 +158,99 @@ def _keeps_grid(value: Value) -> bool:
 def _asked_grids(graph: Graph) -> dict[Value, frozenset[dsl.Quantization]]:
     """For each value that goes only to the model's quantizers, their grids."""
     asked: dict[Value, frozenset[dsl.Quantization]] = {}
-    outputs = {output.value for output in graph.outputs}
+    results = set(graph.results)
     for value in reversed(graph.values):
         found = [
             asked[consumer] if _keeps_grid(consumer) else _quantizer_grid(consumer)
             for consumer in graph.consumers[value]
         ]
-        complete = all(found) and value not in outputs
+        complete = all(found) and value not in results
         asked[value] = frozenset().union(*found) if complete else frozenset()
     return asked
 
 
 def _quantizer_grid(value: Value) -> frozenset[dsl.Quantization]:
-    if not isinstance(value.op, ops.Quantize):
+    """Empty unless rounding to the nearest step, ties to even, is what the quantizer does."""
+    op = value.op
+    if not isinstance(op, ops.Quantize) or op.rounding not in (None, "half_even"):
         return frozenset()
-    rebase = 128 if value.op.dtype == "uint8" else 0
+    whole = WHOLE_NUMBERS[op.dtype]
     scales, zeros = (ops.compact(operand.data) for operand in value.inputs[1:])
     pairs = {(float(s), int(z)) for s, z in np.broadcast(scales, zeros)}
-    return frozenset(dsl.Quantization(scale, zero - rebase) for scale, zero in pairs)
+    if op.rounding and any(zero % 2 for _, zero in pairs):
+        return frozenset()
+    return frozenset(
+        dsl.Quantization(scale, zero + whole.zero_point, whole.dtype) for scale, zero in pairs
+    )
+
+
+def _indexed_rows(graph: Graph) -> dict[Value, int]:
+    """For each value that indices are made from by whole-number arithmetic, the most rows."""
+    rows: dict[Value, int] = {}
+    for value in reversed(graph.values):
+        scales = value.applies("mul") and any(x.is_constant for x in value.inputs)
+        whole = scales or value.applies("add", "sub", "max", "min", "where")
+        if isinstance(value.op, ops.Gather):
+            found = list(zip(value.inputs[1:], value.inputs[0].shape, strict=False))
+        elif value in rows and (whole or isinstance(value.op, ops.Move | ops.Concat)):
+            found = [(operand, rows[value]) for operand in value.inputs]
+        else:
+            continue
+        for operand, count in found:
+            rows[operand] = max(count, rows.get(operand, 0))
+    return rows
+
+
+def _on_array(value: Value) -> bool:
+    return isinstance(value.op, ops.Conv | ops.MatMul)
+
+
+def _upstream(seeds: list[Value], admits: Callable[[Value], bool]) -> set[Value]:
+    """`seeds` and what they are made from, as far back as the array's results."""
+    found: set[Value] = set()
+    while seeds:
+        value = seeds.pop()
+        if value not in found and admits(value):
+            found.add(value)
+            if not _on_array(value):
+                seeds.extend(value.inputs)
+    return found
+
+
+def _is_delay_line(graph: Graph, state: State) -> bool:
+    """Whether a state is only moved about and read by the array, so that no error builds up."""
+    holders = {state.before}
+    for value in graph.values:
+        if not _on_array(value) and not holders.isdisjoint(value.inputs):
+            if not isinstance(value.op, ops.Move | ops.Pad | ops.Concat):
+                return False
+            holders.add(value)
+    return True
 
 
 def _wide_values(graph: Graph) -> set[Value]:
     """Values on their way to something that eight bits would spoil.
 
-    A residual stream stays wide up to its normalization. Outputs, scores, divisors and what the
-    model rounds later are wide too, but only back to the last value that the array reads anyway.
+    A residual stream stays wide up to its normalization, and a state that accumulates stays wide
+    throughout. Outputs, scores, divisors, a loop's sequences and what the model rounds later are
+    wide too, but only back to the last value that the array reads anyway.
     """
-
-    def on_array(value: Value) -> bool:
-        return isinstance(value.op, ops.Conv | ops.MatMul)
-
-    def upstream(seeds: list[Value], admits: Callable[[Value], bool]) -> set[Value]:
-        found: set[Value] = set()
-        while seeds:
-            value = seeds.pop()
-            if value not in found and admits(value):
-                found.add(value)
-                if not on_array(value):
-                    seeds.extend(value.inputs)
-        return found
-
     streams = [value.inputs[0] for value in graph.values if isinstance(value.op, ops.Normalize)]
+    for state in graph.states:
+        if not _is_delay_line(graph, state):
+            streams += [state.before, state.after]
     ends = [output.value for output in graph.outputs]
     for value in graph.values:
         divides = value.applies("div") and not value.inputs[1].is_constant
-        if divides or isinstance(value.op, ops.Softmax | ops.Quantize | ops.Hosted):
+        ranks = isinstance(value.op, ops.Reduce) and value.op.kind == "argmax"
+        if (
+            divides
+            or ranks
+            or isinstance(value.op, ops.Softmax | ops.Quantize | ops.Hosted | Looped)
+        ):
             ends.extend(value.inputs)
 
-    def feeds_array(value: Value) -> bool:
-        return any(map(on_array, graph.consumers[value]))
+    def is_off_array(value: Value) -> bool:
+        return not any(map(_on_array, graph.consumers[value]))
 
-    return upstream(streams, lambda _: True) | upstream(ends, lambda value: not feeds_array(value))
+    return _upstream(streams, lambda _: True) | _upstream(ends, is_off_array)

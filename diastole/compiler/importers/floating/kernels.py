@@ -1,62 +1,20 @@
-"""Convolutions, products, pooling and data movement in the DSL. Sums stay unrounded."""
+"""Pooling, reductions, data movement and elementwise products in the DSL. Sums stay unrounded."""
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from diastole import dsl
 from diastole.compiler.importers.floating import ops
-from diastole.compiler.importers.floating.linear import Linear, Stored, of_sums, reader
-from diastole.compiler.importers.floating.ops import Array, Shape, compact, require
+from diastole.compiler.importers.floating.linear import Linear, Stored, of_sums
+from diastole.compiler.importers.floating.ops import Shape
 
 _RESAMPLE_BITS = 13
 
 
-@dataclass(frozen=True)
-class Factor:
-    """The int8 second operand of a product, with a scale and zero point for each output."""
-
-    tensor: dsl.Tensor
-    scale: Array
-    zero: Array
-
-    @staticmethod
-    def of_stored(x: Stored) -> "Factor":
-        return Factor(x.tensor, np.asarray(x.grid.scale), np.asarray(x.grid.zero_point))
-
-
-def exact_weights(w: ops.Constant, summed: Shape) -> tuple[Array, Array, int] | None:
-    """The scales, zero points and rebasing with which the array takes the model's own integers."""
-    if w.scale is None or w.zero is None or w.data.dtype.name not in ("int8", "uint8"):
-        return None
-    if any(np.ptp(array, summed).any() for array in (w.scale, w.zero)):
-        return None
-    rebase = 128 if w.data.dtype == np.uint8 else 0
-    return w.scale.max(summed, keepdims=True), w.zero.max(summed, keepdims=True) - rebase, rebase
-
-
-def weights(name: str, w: ops.Constant, summed: Shape) -> Factor:
-    """A constant that is summed over along `summed`; symmetric per channel, unless quantized."""
-    shape = w.data.shape
-    if exact := exact_weights(w, summed):
-        scale, zero, rebase = exact
-        tensor = dsl.lazy_constant(name, shape, dsl.i8, lambda: w.data.astype(np.int16) - rebase)
-        return Factor(tensor, scale, zero)
-    stored = compact(w.real)
-    ends = (stored.max(summed, keepdims=True), stored.min(summed, keepdims=True))
-    peak = np.maximum(*(np.abs(end.astype(np.float64)) for end in ends))
-    require(np.isfinite(peak).all(), "its weights are not finite")
-    step = np.where(peak > 1e-30, peak, max(peak.max(), 1e-30)) / 127
-
-    def rounded() -> Array:
-        return np.broadcast_to(np.rint(stored / step.astype(np.float32)).astype(np.int8), shape)
-
-    return Factor(dsl.lazy_constant(name, shape, dsl.i8, rounded), step, np.zeros(()))
-
-
-def _window_places(
+def window_places(
     window: ops.Window, positions: Sequence[dsl.Index], taps: Sequence[dsl.Axis]
 ) -> list[dsl.Index]:
     return [
@@ -67,48 +25,12 @@ def _window_places(
     ]
 
 
-def convolution(name: str, op: ops.Conv, shape: Shape, x: Stored, w: Factor) -> Linear:
-    filters, depth = shape[-1], w.tensor.shape[-1]
-    taps, channel = [dsl.axis(size) for size in op.window.size], dsl.axis(depth, "c")
-    each = filters // op.groups
-    # Groups are a dimension of their own, so that no index needs a division.
-    split = (filters,) if 1 in (op.groups, each) else (op.groups, each)
-    zeros = reader(np.broadcast_to(w.zero.ravel(), filters).reshape(split), f"{name}/zero")
-    image, zero = x.tensor.padded(x.grid.zero_point), x.grid.zero_point
-
-    def element(batch: dsl.Axis, *rest: dsl.Axis) -> dsl.Value:
-        positions, which = rest[: len(taps)], rest[len(taps) :]
-        first = which[0] * depth if op.groups > 1 else 0
-        out = which[0] * each + which[1] if len(which) == 2 else which[0]
-        inner = channel if depth > 1 else 0
-        seen = image[(batch, *_window_places(op.window, positions, taps), first + inner)]
-        product = (seen - zero) * (w.tensor[(out, *taps, inner)] - zeros(which))
-        return dsl.sum(product, over=[*taps, channel] if depth > 1 else taps, wrap=True)
-
-    sums = dsl.reshape(dsl.compute(f"{name}/sums", (*shape[:-1], *split), dsl.i32, element), shape)
-    reach = 255 * 255 * depth * math.prod(op.window.size)
-    return of_sums(sums, x.grid.scale * w.scale.ravel(), reach, loose=True)
-
-
-def matmul(name: str, shape: Shape, a: Factor, b: Factor) -> Linear:
-    depth = dsl.axis(a.tensor.shape[-1], "k")
-    a_zero, b_zero = reader(a.zero, f"{name}/left_zero"), reader(b.zero, f"{name}/right_zero")
-
-    def element(*at: dsl.Axis) -> dsl.Value:
-        left = dsl.broadcast_read(a.tensor, (*at[:-1], depth)) - a_zero(at)
-        right = dsl.broadcast_read(b.tensor, (*at[:-2], depth, at[-1])) - b_zero(at)
-        return dsl.sum(left * right, over=depth, wrap=True)
-
-    sums = dsl.compute(f"{name}/sums", shape, dsl.i32, element)
-    return of_sums(sums, a.scale * b.scale, 255 * 255 * depth.extent, loose=True)
-
-
 def pool(name: str, op: ops.Pool, shape: Shape, x: Stored) -> Linear:
     taps = [dsl.axis(size) for size in op.window.size]
     fill = x.grid.zero_point if op.kind == "sum" else x.tensor.dtype.low
 
     def seen(at: Sequence[dsl.Axis]) -> dsl.Value:
-        return x.tensor.padded(fill)[(at[0], *_window_places(op.window, at[1:-1], taps), at[-1])]
+        return x.tensor.padded(fill)[(at[0], *window_places(op.window, at[1:-1], taps), at[-1])]
 
     return _combined(name, op.kind, shape, x, taps, seen)
 
@@ -179,7 +101,7 @@ def resample(name: str, op: ops.Resample, shape: Shape, x: Stored) -> Linear:
     sums = dsl.reshape(sums, shape)
     if picks:
         return Stored(sums, x.grid).linear()
-    reach = math.ceil(np.abs(band).sum(1).max() + width) * (abs(zero) - x.tensor.dtype.low)
+    reach = math.ceil(np.abs(band).sum(1).max() + width) * x.reach
     return of_sums(sums, x.grid.scale / unit, reach)
 
 
@@ -205,11 +127,14 @@ def moved(name: str, op: ops.Op, shape: Shape, x: dsl.Tensor, fill: int = 0) -> 
 
 def product(name: str, a: Stored, b: Stored) -> Linear:
     a_zero, b_zero = a.grid.zero_point, b.grid.zero_point
-    products = dsl.elementwise(
-        f"{name}/product", dsl.i32, lambda x, y: (x - a_zero) * (y - b_zero), a.tensor, b.tensor
-    )
-    reach = math.prod(abs(x.grid.zero_point) - x.tensor.dtype.low for x in (a, b))
-    return of_sums(products, a.grid.scale * b.grid.scale, reach)
+    reach = a.reach * b.reach
+    drop = max(reach.bit_length() - 31, 0)
+
+    def element(x: dsl.Value, y: dsl.Value) -> dsl.Value:
+        return dsl.scale(x - a_zero, y - b_zero, drop) if drop else (x - a_zero) * (y - b_zero)
+
+    products = dsl.elementwise(f"{name}/product", dsl.i32, element, a.tensor, b.tensor)
+    return of_sums(products, a.grid.scale * b.grid.scale * 2**drop, reach >> drop)
 
 
 def quotient(name: str, a: Stored, b: Stored) -> Linear:
@@ -231,5 +156,35 @@ def quotient(name: str, a: Stored, b: Stored) -> Linear:
         multiplier,
         shift,
     )
-    reach = (abs(a_zero) - a.tensor.dtype.low) << lift
-    return of_sums(quotients, a.grid.scale / b.grid.scale / 2**lift, reach, loose=True)
+    return of_sums(quotients, a.grid.scale / b.grid.scale / 2**lift, a.reach << lift, loose=True)
+
+
+def gather(name: str, x: Stored, indices: Sequence[dsl.Tensor]) -> Stored:
+    """`x[i, j, ...]`. An index may count from the end, and one out of range takes the nearest."""
+    sides, rest = x.tensor.shape[: len(indices)], x.tensor.shape[len(indices) :]
+
+    def row(*coordinates: dsl.Value) -> dsl.Operand:
+        total: dsl.Operand = 0
+        for at, side in zip(coordinates, sides, strict=True):
+            total = total * side + dsl.clamp(dsl.select(at < 0, at + side, at), 0, side - 1)
+        return total
+
+    rows = dsl.elementwise(f"{name}/rows", dsl.i32, row, *indices)
+    return Stored(dsl.gather(dsl.reshape(x.tensor, (math.prod(sides), *rest)), rows), x.grid)
+
+
+def rounded(name: str, fine: dsl.Tensor, fraction_bits: int, rounding: str) -> dsl.Tensor:
+    """A fixed-point int32 rounded to whole numbers in one of the ways of `ops.ROUNDINGS`."""
+    half, almost_one = 1 << (fraction_bits - 1), (1 << fraction_bits) - 1
+    addends: dict[str, Callable[[dsl.Value], dsl.Operand]] = {
+        "half_even": lambda q: ((q >> fraction_bits) & 1) + (half - 1),
+        "half_up": lambda q: dsl.select(q < 0, half - 1, half),
+        "half_down": lambda q: dsl.select(q < 0, half, half - 1),
+        "up": lambda q: dsl.select(q < 0, 0, almost_one),
+        "down": lambda q: dsl.select(q < 0, almost_one, 0),
+        "ceil": lambda q: almost_one,
+        "floor": lambda q: 0,
+    }
+    return dsl.elementwise(
+        name, dsl.i32, lambda q: (q + addends[rounding](q)) >> fraction_bits, fine
+    )

@@ -56,6 +56,12 @@ class Stored:
 
     tensor: dsl.Tensor
     grid: dsl.Quantization
+    clamped_to: int | None = None
+
+    @property
+    def reach(self) -> int:
+        """How many steps an element can lie from the zero point."""
+        return self.clamped_to or abs(self.grid.zero_point) - self.tensor.dtype.low
 
     def linear(self) -> Linear:
         kind, scale = self.tensor.dtype, self.grid.scale
@@ -141,7 +147,7 @@ class Linear:
         )
         return replace(self, shape=op.shape(self.shape), terms=terms, offset=offset)
 
-    def audible(self, step: float) -> Linear:
+    def with_significant_terms(self, step: float) -> Linear:
         """With each term large enough to move the result by several of these steps."""
         terms = []
         for term in self.terms:
@@ -174,9 +180,8 @@ class Linear:
         if not _TINY / 65536 < (step := float(scale.flat[0])) < _HUGE:
             return None
         zero = -float(offset.flat[0]) / step
-        # Wide tensors keep a zero point of 0, so that the product of two fits in 32 bits.
-        low, high = (-128.5, 127.5) if tensor.dtype is dsl.i8 else (-0.5, 0.5)
-        if not low < zero < high or abs(zero - round(zero)) > 1e-4:
+        inside = tensor.dtype.low - 0.5 < zero < tensor.dtype.high + 0.5
+        if not inside or abs(zero - round(zero)) > 1e-4:
             return None
         return dsl.Quantization(step, round(zero), tensor.dtype)
 

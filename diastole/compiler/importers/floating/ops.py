@@ -66,8 +66,16 @@ class Source(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class Carried(Op):
+    """What a run, or a step of a loop, starts from: a state, or a row of a sequence."""
+
+    integer_type: str | None = None
+    """NumPy's name for its type, if it holds whole numbers."""
+
+
+@dataclass(frozen=True, eq=False)
 class HostCall:
-    """A node left to the host. `kind`, `attributes` and `payload` are those of its `Step`."""
+    """A node left to the host. `kind`, `attributes`, `payload` and `macs` are its `Step`'s."""
 
     kind: str
     label: str
@@ -75,6 +83,7 @@ class HostCall:
     results: tuple[tuple[Shape, str], ...]
     attributes: dict[str, Any] = field(default_factory=dict)
     payload: Callable[[], Array] | None = None
+    macs: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,17 +146,33 @@ ARITHMETIC: dict[str, Callable[..., Array]] = {
 COMPARISONS = ("less", "less_equal", "equal")
 
 
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "half_even": np.rint,
+    "half_up": lambda x: np.sign(x) * np.floor(np.abs(x) + 0.5),
+    "half_down": lambda x: np.sign(x) * np.ceil(np.abs(x) - 0.5),
+    "up": lambda x: np.sign(x) * np.ceil(np.abs(x)),
+    "down": np.trunc,
+    "ceil": np.ceil,
+    "floor": np.floor,
+}
+"""Up and down mean away from zero and toward it."""
+
+
 @dataclass(frozen=True)
 class Quantize(Op):
-    """`round(x / scale) + zero`, saturated to `dtype`, as the model itself asks."""
+    """`round(x / scale) + zero`, saturated to `dtype` or `limits`, as the model itself asks."""
 
     dtype: str
+    limits: tuple[int, int] | None = None
+    rounding: str | None = None
+    """One of `ROUNDINGS`, applied after the zero point. Without one, ties may go either way."""
 
     def evaluate(self, *arrays: Array) -> Array:
         x, scale, zero = arrays
-        limits = np.iinfo(self.dtype)
-        steps = np.rint(x.astype(np.float32) / scale.astype(np.float32)) + zero
-        return np.asarray(np.clip(steps, limits.min, limits.max), self.dtype)
+        steps = x.astype(np.float32) / scale.astype(np.float32)
+        steps = ROUNDINGS[self.rounding](steps + zero) if self.rounding else np.rint(steps) + zero
+        limits = self.limits or (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
+        return np.asarray(np.clip(steps, *limits), self.dtype)
 
 
 @dataclass(frozen=True)
@@ -287,18 +312,22 @@ class Reduce(Along):
 
 MASKED = -1000.0
 """Adding this or less to a softmax's operand is taken to switch the element off."""
+ABSORBING = -(2.0**24)
+"""Adding this or less in float32 leaves nothing of a score, so that masked elements tie."""
 
 
 @dataclass(frozen=True)
 class Softmax(Along):
-    """Operands after the first are masks, each element zero or at most `MASKED`."""
+    """A second operand is a mask that is added to the first: zero, or far below it.
+
+    A row that is minus infinity throughout gives zeros, as attention operators define it.
+    """
 
     def evaluate(self, *arrays: Array) -> Array:
-        x = arrays[0].astype(np.float32)
-        for mask in arrays[1:]:
-            x = np.where(mask > MASKED, x, np.finfo(np.float32).min)
-        powers = np.exp(x - x.max(self.axes, keepdims=True))
-        return np.asarray(powers / powers.sum(self.axes, keepdims=True))
+        x = np.asarray(sum(array.astype(np.float32) for array in arrays))
+        peak = x.max(self.axes, keepdims=True)
+        powers = np.exp(x - np.where(np.isneginf(peak), 0, peak))
+        return np.asarray(powers / np.maximum(powers.sum(self.axes, keepdims=True), 1))
 
 
 @dataclass(frozen=True)
@@ -437,7 +466,7 @@ class Reshape(Move):
 
 @dataclass(frozen=True, eq=False)
 class Embedding(Op):
-    """The rows of `table` at the operand's indices, which the host looks up."""
+    """The rows of `table` at indices that the host holds, so that it can look them up itself."""
 
     table: Constant
     label: str
@@ -446,12 +475,25 @@ class Embedding(Op):
         return *shapes[0], *self.table.data.shape[1:]
 
     def evaluate(self, *arrays: Array) -> Array:
-        rows, indices = len(self.table.data), arrays[0].astype(np.int64)
-        require(
-            ((-rows <= indices) & (indices < rows)).all(),
-            f"an index is outside the table of {rows:,} rows",
-        )
-        return np.asarray(self.table.real[indices])
+        return Gather().evaluate(self.table.real, *arrays)
+
+
+@dataclass(frozen=True)
+class Gather(Op):
+    """`x[i, j, ...]` for arrays of indices that broadcast together and may count from the end."""
+
+    def shape(self, *shapes: Shape) -> Shape:
+        x, *indices = shapes
+        require(len(indices) <= len(x), "it has more indices than its input has dimensions")
+        require(0 not in x[: len(indices)], "it gathers from an empty tensor")
+        return *broadcast_shape(*indices), *x[len(indices) :]
+
+    def evaluate(self, *arrays: Array) -> Array:
+        x, *indices = arrays
+        for rows, index in zip(x.shape, indices, strict=False):
+            inside = (-rows <= index) & (index < rows)
+            require(inside.all(), f"an index is outside the table of {rows:,} rows")
+        return np.asarray(x[tuple(index.astype(np.int64) for index in indices)])
 
 
 ELEMENTWISE = (Apply, Quantize, Dequantize)

@@ -1,27 +1,20 @@
 """Recognize what exporters write in pieces: normalizations, attention masks and activations."""
 
 import itertools
-import math
-from dataclasses import replace
 
 import numpy as np
 
-from diastole.compiler.importers.floating import ops, recipes
-from diastole.compiler.importers.floating.graph import Builder, Graph, Value, constant, in_order
+from diastole.compiler.importers.floating import masks, ops, recipes
+from diastole.compiler.importers.floating.graph import Builder, Graph, Value, in_order
 from diastole.compiler.importers.floating.ops import Array
 
-MAX_LEVELS = 6
-"""A value with at most this many possible numbers is a mask or a flag, and is kept exact."""
 _MAX_FUSED = 48
-_LEAST_GAIN = 1 / 32
-"""A mask that is scaled by this much before its softmax still switches elements off."""
-_FLAG_TYPES = ("bool", "int32", "int64")
 
 
 def recognize(graph: Graph) -> Graph:
     # Normalizations and masks come first: both hold pieces that would otherwise become tables.
     graph = graph.rewritten(_normalization)
-    graph = graph.rewritten(_Masks().rewrite)
+    graph = graph.rewritten(masks.Masks().rewrite)
     return graph.rewritten(_Tables().rewrite)
 
 
@@ -133,121 +126,6 @@ def _same(a: Value, b: Value, depth: int = 3) -> bool:
     if not (depth and alike and (a.applies(*ops.ARITHMETIC) or isinstance(a.op, ops.Reduce))):
         return False
     return all(_same(x, y, depth - 1) for x, y in zip(a.inputs, b.inputs, strict=True))
-
-
-def is_flag(value: Value) -> bool:
-    """Whether a value comes from the host in one of the types that masks of 0 and 1 have."""
-    return isinstance(value.op, ops.Source | ops.Hosted) and value.op.dtype in _FLAG_TYPES
-
-
-def mask_sources(graph: Graph) -> list[Value]:
-    """The flags from the host that reach a softmax's scores, each switching many of them."""
-    reached: dict[Value, Value] = {}
-    for value in reversed(graph.values):
-        if isinstance(value.op, ops.Softmax):
-            reached |= dict.fromkeys(value.inputs, value)
-        elif value in reached and isinstance(value.op, (ops.Move, *ops.ELEMENTWISE)):
-            reached |= dict.fromkeys(value.inputs, reached[value])
-    return [
-        value
-        for value, softmax in reached.items()
-        if is_flag(value) and (len(softmax.inputs) > 1 or value.size < softmax.size)
-    ]
-
-
-def few_levels(value: Value) -> Array | None:
-    """The distinct numbers in a constant, if they are few."""
-    data = ops.compact(value.data)
-    if np.unique(data.flat[:64]).size > MAX_LEVELS:
-        return None
-    levels = np.unique(data).astype(np.float64)
-    return levels if levels.size <= MAX_LEVELS else None
-
-
-def combinations(op: ops.Op, levels: list[Array]) -> Array:
-    """An elementwise operator on every choice of its operands' levels, the last varying fastest."""
-    with np.errstate(all="ignore"):
-        results = op.evaluate(*np.array(list(itertools.product(*levels))).T)
-    return np.nan_to_num(results.astype(np.float64), posinf=1e38, neginf=-1e38).clip(-1e38, 1e38)
-
-
-class _Masks:
-    """Moves additive masks and selects of minus infinity into the softmax that they feed."""
-
-    def __init__(self) -> None:
-        self._levels: dict[Value, Array | None] = {}
-
-    def rewrite(self, value: Value) -> Value:
-        if not isinstance(value.op, ops.Softmax):
-            return value
-        b, scores, masks = Builder(value.layer), value.inputs[0], []
-        while (found := self._unmasked(b, scores)) and found[0].shape == value.shape:
-            scores = found[0]
-            masks.append(found[1])
-        return replace(value, inputs=(scores, *masks))
-
-    def _unmasked(self, b: Builder, value: Value, depth: int = 4) -> tuple[Value, Value] | None:
-        """`value` without a mask that it holds, and that mask."""
-        if not depth:
-            return None
-        if value.is_constant and (off := ops.compact(value.data) <= ops.MASKED).any():
-            bias = np.where(off, 0, ops.compact(value.data))
-            return constant(bias), constant(np.where(off, ops.MASKED, 0))
-        if isinstance(value.op, ops.Reshape):
-            if found := self._unmasked(b, value.inputs[0], depth - 1):
-                whole = (b.broadcast(x, value.inputs[0].shape) for x in found)
-                scores, mask = (b.reshape(x, value.shape) for x in whole)
-                return scores, mask
-        elif value.applies("add", "sub"):
-            left, right = value.inputs
-            if value.applies("sub"):
-                right = b.mul(right, -1)
-            if self._is_mask(right):
-                return left, right
-            if value.applies("add") and self._is_mask(left):
-                return right, left
-            # T5 and ALiBi add the mask to a position bias first.
-            for biased, rest in ((right, left), (left, right)):
-                if found := self._unmasked(b, biased, depth - 1):
-                    return b.add(rest, found[0]), found[1]
-        elif value.applies("where"):
-            condition, chosen, otherwise = value.inputs
-            if (otherwise.scalar or 0) <= ops.MASKED:
-                return chosen, b.apply("where", condition, 0.0, ops.MASKED)
-            if (chosen.scalar or 0) <= ops.MASKED:
-                return otherwise, b.apply("where", condition, ops.MASKED, 0.0)
-        elif value.applies("mul", "div") and (number := value.inputs[1].scalar):
-            factor = number if value.applies("mul") else 1 / number
-            if factor >= _LEAST_GAIN and (found := self._unmasked(b, value.inputs[0], depth - 1)):
-                return b.mul(found[0], factor), found[1]
-        elif value.applies("max") and (value.inputs[1].scalar or 0) <= ops.MASKED:
-            return self._unmasked(b, value.inputs[0], depth - 1)
-        return None
-
-    def _is_mask(self, value: Value) -> bool:
-        levels = self._levels_of(value, depth=32)
-        return levels is not None and bool(((levels == 0) | (levels <= ops.MASKED)).all())
-
-    def _levels_of(self, value: Value, depth: int) -> Array | None:
-        if value not in self._levels:
-            self._levels[value] = self._find_levels(value, depth) if depth else None
-        return self._levels[value]
-
-    def _find_levels(self, value: Value, depth: int) -> Array | None:
-        if value.is_constant:
-            return few_levels(value)
-        if is_flag(value) or value.applies(*ops.COMPARISONS):
-            return np.array([0.0, 1.0])
-        if not isinstance(value.op, ops.Apply | ops.Move):
-            return None
-        found = [self._levels_of(operand, depth - 1) for operand in value.inputs]
-        known = [levels for levels in found if levels is not None]
-        if len(known) < len(found) or math.prod(map(len, known)) > 256:
-            return None
-        if isinstance(value.op, ops.Move):
-            return known[0]
-        levels = np.unique(combinations(value.op, known))
-        return levels if levels.size <= MAX_LEVELS else None
 
 
 class _Tables:

@@ -87,8 +87,10 @@ def reduce(
     keep: bool = True,
 ) -> Value:
     along = tuple(sorted({axis_of(axis, x.rank) for axis in axes}))
-    require(x.size, "it reduces an empty tensor")
-    if kind == "min":
+    if not x.size:
+        require(kind == "sum" or all(x.shape[axis] for axis in along), "it reduces no elements")
+        result = constant(np.zeros(ops.Reduce(along, "sum").shape(x.shape), np.float32))
+    elif kind == "min":
         result = b.mul(b.node(ops.Reduce(along, "max"), b.mul(x, -1)), -1)
     elif kind == "mean":
         total = b.node(ops.Reduce(along, "sum"), x)
@@ -209,6 +211,32 @@ def take(b: Builder, x: Value, axis: int, indices: Array) -> Value:
     return b.reshape(b.concat(parts, axis), shape)
 
 
+def gather(b: Builder, x: Value, axis: int, indices: Value) -> Value:
+    """NumPy's `take`, whether the indices are constant or computed."""
+    if indices.is_constant:
+        return take(b, x, axis, known_indices(indices))
+    axis = axis_of(axis, x.rank)
+    rows = b.node(ops.Gather(), b.move_axis(x, axis, 0), indices)
+    before = range(indices.rank, indices.rank + axis)
+    return b.transpose(rows, (*before, *range(indices.rank), *range(before.stop, rows.rank)))
+
+
+def gather_at(b: Builder, x: Value, coordinates: Sequence[Value]) -> Value:
+    """`x[i, j, ...]` for coordinates in its leading dimensions, which broadcast together."""
+    if not all(coordinate.is_constant for coordinate in coordinates):
+        return b.node(ops.Gather(), x, *coordinates)
+    ops.Gather().shape(x.shape, *(coordinate.shape for coordinate in coordinates))
+    points = np.stack(np.broadcast_arrays(*map(known_indices, coordinates)), -1)
+    points, sides = _points(x, constant(points))
+    rows = b.reshape(x, (math.prod(sides), *x.shape[len(sides) :]))
+    return take(b, rows, 0, np.asarray(np.ravel_multi_index(tuple(points.T), sides)).T)
+
+
+def positions(shape: Shape, axis: int) -> Value:
+    """Each element's own index along `axis`, to broadcast against `shape`."""
+    return constant(np.arange(shape[axis]).reshape(ops.replaced((1,) * len(shape), axis, -1)))
+
+
 def known_indices(indices: Value) -> Array:
     if not indices.is_constant:
         raise ops.UnsupportedError("its addresses depend on data")
@@ -226,11 +254,16 @@ def _points(x: Value, indices: Value) -> tuple[Array, Shape]:
     return points % sides, sides
 
 
-def take_points(b: Builder, x: Value, indices: Value) -> Value:
-    """`x[i, j, ...]` for each row `i, j` of `indices`."""
-    points, sides = _points(x, indices)
-    rows = b.reshape(x, (math.prod(sides), *x.shape[len(sides) :]))
-    return take(b, rows, 0, np.asarray(np.ravel_multi_index(tuple(points.T), sides)).T)
+def take_points(b: Builder, x: Value, indices: Value, batch_rank: int = 0) -> Value:
+    """`x[i, j, ...]` for each row `i, j` of `indices`. Both may start with the same batch."""
+    require(
+        0 <= batch_rank < indices.rank and 0 < indices.shape[-1] <= x.rank - batch_rank,
+        "its indices do not fit its input",
+    )
+    shape = indices.shape[:-1]
+    columns = split(b, indices, -1, [1] * indices.shape[-1])
+    batch = [positions(shape, axis) for axis in range(batch_rank)]
+    return gather_at(b, x, batch + [b.reshape(column, shape) for column in columns])
 
 
 def put_points(b: Builder, x: Value, indices: Value, updates: Value) -> Value:
@@ -351,11 +384,11 @@ def conv_transpose(
     if bias is not None:
         each = b.reshape(bias, (groups, 1, -1))
         y = b.add(y, b.reshape(b.broadcast(each, (1, math.prod(window.strides), 1)), (-1,)))
-    positions = y.shape[1:-1]
-    y = b.reshape(y, (x.shape[0], *positions, groups, *window.strides, -1))
+    places = y.shape[1:-1]
+    y = b.reshape(y, (x.shape[0], *places, groups, *window.strides, -1))
     interleaved = [at for axis in range(1, rank + 1) for at in (axis, rank + 1 + axis)]
     y = b.transpose(y, (0, *interleaved, rank + 1, y.rank - 1))
-    y = b.reshape(y, (x.shape[0], *np.multiply(positions, window.strides), filters))
+    y = b.reshape(y, (x.shape[0], *np.multiply(places, window.strides), filters))
     for axis, ((before, _), end) in enumerate(zip(window.pads, wanted, strict=True)):
         require(before < end, "its padding leaves nothing")
         y = b.slice(y, axis + 1, slice(before, end))

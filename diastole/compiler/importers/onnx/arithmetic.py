@@ -30,6 +30,7 @@ def _divide(n: Node) -> Value:
 
 
 def _cast(n: Node, target: str) -> Value:
+    n.ignore("saturate", "round_mode")  # for 8-bit floats
     if not reader.is_plain(target) and target != "bfloat16":
         raise UnsupportedError(f"the accelerator has no {target}")
     if n.x.is_constant:
@@ -70,6 +71,7 @@ def _gelu(n: Node) -> Value:
 
 
 def _dropout(n: Node) -> Value:
+    n.ignore("ratio", "seed", operands=[1])
     if n.real("training_mode", 0.0, 2):
         raise UnsupportedError("it is in training mode, which is random")
     return n.x
@@ -108,8 +110,11 @@ def softmax_axes(n: Node) -> ops.Shape:
 
 
 def _batch_normalization(n: Node) -> Value:
+    n.ignore("momentum")
     if n.integer("training_mode", 0):
         raise UnsupportedError("it is in training mode; export the model for inference")
+    if not n.integer("spatial", 1):
+        raise UnsupportedError("it has statistics for each position")
     gain, shift, mean, variance = (n.per_channel(position) for position in range(1, 5))
     deviation = recipes.unary(n.b, "sqrt", n.b.add(variance, n.real("epsilon", 1e-5)))
     factor = n.b.apply("div", gain, deviation)

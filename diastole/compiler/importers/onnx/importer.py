@@ -1,30 +1,63 @@
-"""Import an .onnx file."""
+"""Import an ONNX model, from a file or from memory."""
+
+from __future__ import annotations
 
 import importlib.util
+import os
+import sys
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeGuard
+
+import numpy as np
 
 from diastole import dsl
-from diastole.compiler.importers import limits
-from diastole.dsa.errors import UserError
+from diastole.compiler.importers import fixed_inputs, limits
+from diastole.dsa.errors import UserError, install_command
+
+if TYPE_CHECKING:
+    import onnx
+
+    from diastole.compiler.importers.floating.samples import Samples
+
+
+def is_onnx_model(source: object) -> TypeGuard[onnx.ModelProto]:
+    """Without importing `onnx`, which whoever holds a model has done."""
+    return "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto)
 
 
 def import_onnx(
-    path: Path,
+    source: str | os.PathLike[str] | onnx.ModelProto,
     *,
-    shapes: Mapping[str, tuple[int, ...]] | None = None,
-    calibrate: Path | None = None,
+    name: str | None = None,
+    shapes: fixed_inputs.Shapes | None = None,
+    const: fixed_inputs.Constants | None = None,
+    state: Mapping[str, str] | None = None,
+    calibrate: Samples | None = None,
+    weights: str = "int8",
+    activations: str = "int8",
     allow_host: bool = False,
+    runtime_addresses: bool = False,
 ) -> dsl.Workload:
-    """The workload of a quantized or float ONNX model."""
+    """The workload of a quantized or float model. `name` is for one that has no file."""
     if importlib.util.find_spec("onnx") is None:
-        raise UserError(f"{path}: reading ONNX needs an extra: pip install 'diastole[onnx]'.")
+        raise UserError(f"{source}: reading ONNX needs an extra: {install_command('onnx')}.")
+    from diastole.compiler.importers.floating.accuracy import Oracle
     from diastole.compiler.importers.floating.quantization import to_workload
-    from diastole.compiler.importers.onnx.reader import read_model
+    from diastole.compiler.importers.floating.state import fed_back
+    from diastole.compiler.importers.onnx import reader, runtime
+    from diastole.compiler.importers.onnx.inputs import read_inputs
     from diastole.compiler.importers.onnx.translator import Translator
 
-    path = Path(path)
-    translator = Translator(path, read_model(path), shapes or {})
+    if isinstance(source, str | os.PathLike):
+        source = path = Path(source)
+        model = reader.read_model(path)
+    else:
+        path = Path(name or "model")
+        model = reader.from_memory(path, source)
+    inputs = read_inputs(path, model.graph, fixed_inputs.as_tuples(shapes), const or {})
+    translator = Translator(path, model, inputs)
     graph = translator.translate()
     notes = list(dict.fromkeys(translator.notes))
     if translator.problems:
@@ -32,4 +65,20 @@ def import_onnx(
             raise limits.unsupported_nodes(path, translator.problems)
         listed = "; ".join(translator.problems)
         notes.append(f"Left to the host, whose time is not counted: {listed}.")
-    return to_workload(graph, path, calibrate, notes)
+    pairs = fed_back(graph, state or {})
+    unsampled = {
+        label: value.data if value.is_constant else np.zeros(value.shape, dtype)
+        for label, (value, dtype) in inputs.values.items()
+        if value.is_constant or label in pairs.values()
+    }
+    return to_workload(
+        graph,
+        path,
+        calibrate,
+        notes,
+        weights=weights,
+        activations=activations,
+        state=state,
+        runtime_addresses=runtime_addresses,
+        oracle=Oracle("ONNX Runtime", partial(runtime.run_in_sequence, source, unsampled, pairs)),
+    )

@@ -1,4 +1,4 @@
-"""ONNX's convolutions, matrix products, pooling and attention."""
+"""ONNX's convolutions, matrix products and pooling."""
 
 import math
 import re
@@ -14,6 +14,7 @@ from diastole.compiler.importers.onnx.node import Node, Translation
 
 def _declared_window(n: Node, size: Shape) -> ops.Window:
     rank = n.x.rank - 2
+    require(n.integers("kernel_shape", size) == size, "its kernel_shape is not that of its weights")
     strides, dilations = (n.integers(name, [1] * rank) for name in ("strides", "dilations"))
     pads = n.integers("pads", [0] * 2 * rank)
     require(
@@ -99,6 +100,7 @@ def _pool_window(n: Node) -> tuple[ops.Window, ops.Pads]:
 
 
 def _max_pool(n: Node) -> Value:
+    n.ignore("storage_order")  # of the indices
     x = n.image()
     return n.channels_first(n.b.node(ops.Pool("max", _pool_window(n)[0]), x))
 
@@ -166,78 +168,12 @@ def _einsum_labels(equation: str, operands: list[Value]) -> tuple[list[str], str
     return labels, result
 
 
-def split_heads(n: Node, x: Value, count: int) -> Value:
-    """`[batch, tokens, width]` as `[batch, heads, tokens, width / heads]`."""
-    return n.b.transpose(n.b.reshape(x, (*x.shape[:2], count, -1)), (0, 2, 1, 3))
-
-
-def join_heads(n: Node, x: Value) -> Value:
-    return n.b.reshape(n.b.transpose(x, (0, 2, 1, 3)), (x.shape[0], x.shape[2], -1))
-
-
-def attend(n: Node, scores: Value, value: Value, *, causal: bool) -> Value:
-    require(scores.rank == 4, "its scores do not have four dimensions")
-    if causal:
-        scores = n.b.apply("where", np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
-    return n.b.matmul(n.b.node(ops.Softmax((3,)), scores), value)
-
-
-def _attention(n: Node) -> Value:
-    """Opset 23's, without a cache of earlier keys."""
-    if any(n.inputs[4:]) or n.real("softcap", 0.0):
-        raise UnsupportedError("it has a key cache or a soft cap")
-    b, packed = n.b, n.x.rank == 3
-
-    def heads(position: int) -> Value:
-        x = n[position]
-        require(x.rank == (3 if packed else 4), "its operands have the wrong rank")
-        if not packed:
-            return x
-        return split_heads(n, x, n.integer("kv_num_heads" if position else "q_num_heads"))
-
-    query, key, value = map(heads, range(3))
-    if key.shape[1] != query.shape[1]:
-        shared = np.arange(key.shape[1]).repeat(query.shape[1] // key.shape[1])
-        key, value = (recipes.take(b, x, 1, shared) for x in (key, value))
-    scores = b.matmul(query, b.transpose(key, (0, 1, 3, 2)))
-    scores = b.mul(scores, n.real("scale", query.shape[-1] ** -0.5))
-    if mask := n.optional(3):
-        boolean = n.types[3] == "bool"
-        scores = b.apply("where", mask, scores, -np.inf) if boolean else b.add(scores, mask)
-    y = attend(n, scores, value, causal=bool(n.integer("is_causal", 0)))
-    return join_heads(n, y) if packed else y
-
-
-def _rotary_embedding(n: Node) -> Value:
-    b, packed = n.b, n.x.rank == 3
-    x = split_heads(n, n.x, n.integer("num_heads", 0)) if packed else n.x
-    require(x.rank == 4, "its input has the wrong rank")
-    cos, sin = n[1], n[2]
-    if positions := n.optional(3):
-        cos, sin = (recipes.take(b, y, 0, recipes.known_indices(positions)) for y in (cos, sin))
-    require(cos.rank == sin.rank == 3, "its angles have the wrong rank")
-    width = n.integer("rotary_embedding_dim", 0) or x.shape[3]
-    turned, rest = recipes.split(b, x, 3, (width, x.shape[3] - width))
-    # The two members of each pair lie side by side, or half a head apart.
-    axis = 4 if n.integer("interleaved", 0) else 3
-    pairs = b.reshape(turned, (*x.shape[:3], *((-1, 2) if axis == 4 else (2, -1))))
-    cos, sin = (
-        b.reshape(y, ops.replaced((y.shape[0], 1, y.shape[1], -1, -1), axis, 1)) for y in (cos, sin)
-    )
-    first, second = recipes.split(b, pairs, axis, (1, 1))
-    crossed = b.mul(b.concat([second, first], axis), b.concat([b.mul(sin, -1.0), sin], axis))
-    y = b.concat([b.reshape(b.add(b.mul(pairs, cos), crossed), turned.shape), rest], 3)
-    return join_heads(n, y) if packed else y
-
-
 TRANSLATIONS: dict[str, Translation] = {
     "Conv": convolution,
     "ConvTranspose": _transposed_convolution,
     "MatMul": lambda n: n.b.matmul(n[0], n[1]),
     "Gemm": gemm,
     "Einsum": _einsum,
-    "Attention": _attention,
-    "RotaryEmbedding": _rotary_embedding,
     "MaxPool": _max_pool,
     "AveragePool": average_pool,
     "GlobalAveragePool": global_average_pool,

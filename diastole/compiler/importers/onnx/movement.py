@@ -23,7 +23,7 @@ def _constant(n: Node) -> Value:
     if name.startswith(("value_float", "value_int")) and isinstance(data, int | float | list):
         data = np.array(data, np.float32 if "float" in name else np.int64)
     if not isinstance(data, np.ndarray):
-        raise UnsupportedError("it is sparse or not a number")
+        raise UnsupportedError("it is not a number")
     return constant(data)
 
 
@@ -86,19 +86,21 @@ def _slice(n: Node) -> Value:
 def _split(n: Node) -> list[Value]:
     axis = n.axis(0)
     side = n.x.shape[axis]
+    require(n.integer("num_outputs", n.outputs) == n.outputs, "it has another number of results")
     each = -(-side // n.outputs)
     even = [max(min(each, side - part * each), 0) for part in range(n.outputs)]
     return recipes.split(n.b, n.x, axis, n.integers("split", even, 1) or even)
 
 
-def _gather(n: Node) -> Value:
-    return recipes.take(n.b, n.x, n.axis(0), recipes.known_indices(n[1]))
-
-
-def _gather_points(n: Node) -> Value:
-    if n.integer("batch_dims", 0):
-        raise UnsupportedError("it gathers with batch dimensions")
-    return recipes.take_points(n.b, n.x, n[1])
+def _gather_elements(n: Node) -> Value:
+    axis, indices = n.axis(0), n[1]
+    fits = indices.rank == n.x.rank and all(
+        at == axis or side <= n.x.shape[at] for at, side in enumerate(indices.shape)
+    )
+    require(fits, "its indices do not fit its input")
+    coordinates = [recipes.positions(indices.shape, at) for at in range(indices.rank)]
+    coordinates[axis] = indices
+    return recipes.gather_at(n.b, n.x, coordinates)
 
 
 def _pad(n: Node) -> Value:
@@ -170,7 +172,14 @@ def _resize(n: Node) -> Value:
     x, mode, old = n.x, n.text("mode", "nearest"), n.kind == "Upsample" or n.opset < 11
     if n.integer("antialias", 0) or (mode == "cubic" and n.integer("exclude_outside", 0)):
         raise UnsupportedError("it antialiases or renormalizes its weights at the edges")
+    # Each of these is read below in the one mode that it applies to, or that mode is refused.
+    n.ignore(
+        "nearest_mode", "cubic_coeff_a", "exclude_outside", "extrapolation_value", operands=[1]
+    )
+    require(mode in ("nearest", "linear", "cubic"), f"its mode is {mode!r}")
     transform = n.text("coordinate_transformation_mode", "asymmetric" if old else "half_pixel")
+    if transform == "tf_crop_and_resize":
+        raise UnsupportedError("it crops to a region")
     for axis, (size, scale) in _resize_targets(n).items():
         side = x.shape[axis]
         if size == side and scale == 1:
@@ -210,8 +219,9 @@ TRANSLATIONS: dict[str, Translation] = {
     "Concat": lambda n: n.b.concat(n.operands(), n.integer("axis")),
     "Slice": _slice,
     "Split": _split,
-    "Gather": _gather,
-    "GatherND": _gather_points,
+    "Gather": lambda n: recipes.gather(n.b, n.x, n.axis(0), n[1]),
+    "GatherElements": _gather_elements,
+    "GatherND": lambda n: recipes.take_points(n.b, n.x, n[1], n.integer("batch_dims", 0)),
     "ScatterND": lambda n: recipes.put_points(n.b, n.x, n[1], n[2]),
     "Pad": _pad,
     "Trilu": _trilu,

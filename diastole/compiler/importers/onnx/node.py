@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
+import onnx
+from onnx import AttributeProto
 
 from diastole.compiler.importers.floating.graph import Builder, Operands, Value, axis_of
 from diastole.compiler.importers.floating.ops import InvalidError, require
+from diastole.compiler.importers.onnx.reader import text
 
 _T = TypeVar("_T")
 _MOST_LISTED = 1 << 16
@@ -26,10 +29,34 @@ class Node(Operands):
     notes: list[str]
     consulted: set[str] = field(default_factory=set)
     """The attributes that the translation has looked at."""
+    read: set[int] = field(default_factory=set)
+    """The positions of the operands that it has looked at."""
+
+    def optional(self, position: int) -> Value | None:
+        self.read.add(position)
+        return super().optional(position)
+
+    def ignore(self, *attributes: str, operands: Sequence[int] = ()) -> None:
+        """Say that these cannot change the results that are translated."""
+        self.consulted.update(attributes)
+        self.read.update(operands)
 
     def attribute(self, name: str, default: Any = None) -> Any:
         self.consulted.add(name)
         return self.attributes.get(name, default)
+
+    def passed_over(self) -> str | None:
+        """Something that the translation has not read, and that may change what the node means."""
+        for position, operand in enumerate(self.inputs):
+            if operand and position not in self.read:
+                return f"operand {position + 1}"
+        for name in sorted(set(self.attributes) - self.consulted - {"stash_type"}):
+            # The type in which statistics are summed aside, only a default is sure to be harmless.
+            known = onnx.defs.get_schema(self.kind).attributes if onnx.defs.has(self.kind) else {}
+            default = plain_attribute(known[name].default_value) if name in known else None
+            if repr(self.attributes[name]) != repr(default):
+                return f"attribute {name!r}"
+        return None
 
     def _attribute(self, name: str, kind: type[_T], default: _T | None) -> _T:
         found = self.attribute(name, default)
@@ -80,6 +107,21 @@ class Node(Operands):
     def per_channel(self, position: int) -> Value:
         """A vector operand, shaped to broadcast along dimension 1 of the first."""
         return self.b.reshape(self[position], (-1, *[1] * (self.x.rank - 2)))
+
+
+def plain_attribute(attribute: AttributeProto) -> Any:
+    match attribute.type:
+        case AttributeProto.INT:
+            return attribute.i
+        case AttributeProto.FLOAT:
+            return attribute.f
+        case AttributeProto.STRING:
+            return text(attribute.s)
+        case AttributeProto.INTS | AttributeProto.FLOATS:
+            return list(attribute.ints or attribute.floats)
+        case AttributeProto.STRINGS:
+            return [text(item) for item in attribute.strings]
+    return attribute
 
 
 Translation = Callable[[Node], Value | Sequence[Value | None]]

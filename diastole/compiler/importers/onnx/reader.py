@@ -1,7 +1,8 @@
 """Read an .onnx file, its tensors and its inputs' shapes, within the limits of an import."""
 
 import math
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +12,14 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from diastole.compiler.importers import limits
-from diastole.compiler.importers.floating.ops import Array, InvalidError, Shape, require
-from diastole.dsa.errors import UserError, suggestion
+from diastole.compiler.importers.floating.ops import Array, InvalidError, require
+from diastole.dsa.errors import UserError
 from diastole.dsa.files import read_bytes
 
 OLDEST_OPSET = 7
 """Before it, broadcasting had other rules."""
 MAX_EXTERNAL_BYTES = 16 << 30
-_WIDENED = {"int4": "int8", "uint4": "uint8", "int2": "int8", "uint2": "uint8"}
+WIDENED = {"int4": "int8", "uint4": "uint8", "int2": "int8", "uint2": "uint8"}
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -36,6 +37,24 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise UserError(
             f"{path}: not a whole ONNX model: it lacks {lacking}. {_diagnosis(contents)}"
         )
+    return _inlined(path, model)
+
+
+def from_memory(path: Path, model: onnx.ModelProto) -> onnx.ModelProto:
+    """As `read_model`, for a model that has no file. `path` is what messages call it."""
+    graph = model.graph
+    if not graph.output or not model.opset_import:
+        raise UserError(f"{path}: not a whole ONNX model: it lacks outputs or an operator set.")
+    stored = [*graph.initializer, *(tensor.values for tensor in graph.sparse_initializer)]
+    if any(tensor.external_data for tensor in stored) or any(map(has_external_data, graph.node)):
+        raise UserError(
+            f"{path}: its weights are in another file. Give the model's path, or read it with "
+            "onnx.load(path, load_external_data=True)."
+        )
+    return _inlined(path, model)
+
+
+def _inlined(path: Path, model: onnx.ModelProto) -> onnx.ModelProto:
     limits.check_node_count(str(path), _inlined_node_count(path, model))
     if opset(model) < OLDEST_OPSET:
         raise UserError(
@@ -47,7 +66,9 @@ def read_model(path: Path) -> onnx.ModelProto:
     try:
         return onnx.inliner.inline_local_functions(model)
     except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
-        raise damaged(path, f"its functions cannot be inlined ({error})") from error
+        raise UserError(
+            f"{path}: its functions cannot be inlined ({error}). Export it without functions."
+        ) from error
 
 
 def damaged(path: Path, cause: str) -> UserError:
@@ -62,6 +83,10 @@ def opset(model: onnx.ModelProto) -> int:
 def _diagnosis(contents: bytes) -> str:
     if contents[4:8] == b"TFL3":
         return "It is a TFLite model: name it .tflite."
+    if contents[4:8] == b"ORTM":
+        return "It is in ONNX Runtime's own format: give the .onnx file that it was made from."
+    if re.match(rb'\s*(\{\s*"ir_?[vV]ersion"|<?\s*ir_version\s*:)', contents):
+        return "It is ONNX as text: read it with onnx.load(path, format=...) and save it again."
     if contents.startswith(b"version https://git-lfs"):
         return "It is a Git LFS pointer: run `git lfs pull`."
     if contents.startswith((b"PK\x03\x04", b"\x1f\x8b")):
@@ -76,7 +101,7 @@ def _inlined_node_count(path: Path, model: onnx.ModelProto) -> int:
 
     def count(nodes: Iterable[onnx.NodeProto], depth: int) -> int:
         if depth > 64:
-            raise damaged(path, "its functions call each other without end")
+            raise UserError(f"{path}: its functions and subgraphs nest over the limit of 64 deep.")
         total = 0
         for node in nodes:
             key = node.domain, node.op_type
@@ -104,7 +129,10 @@ def element_type(code: int) -> str:
     try:
         return np.dtype(helper.tensor_dtype_to_np_dtype(code)).name
     except KeyError:
-        raise InvalidError(f"element type {code} does not exist") from None
+        raise UserError(
+            f"element type {code} is unknown to onnx {onnx.__version__}. If the model is newer, "
+            "upgrade that package."
+        ) from None
 
 
 def is_plain(dtype: str) -> bool:
@@ -134,7 +162,21 @@ def read_tensor(tensor: TensorProto, path: Path) -> Array:
         raise InvalidError(f"{place} does not hold the data of {dtype}{list(shape)}") from error
     if is_plain(dtype) or array.dtype.kind in "Oc":
         return array
-    return array.astype(_WIDENED.get(dtype, "float32"))
+    return array.astype(WIDENED.get(dtype, "float32"))
+
+
+def read_sparse(tensor: onnx.SparseTensorProto, path: Path) -> Array:
+    """A sparse tensor with its zeros filled in."""
+    place, shape = f"tensor {text(tensor.values.name)!r}", tuple(tensor.dims)
+    require(min(shape, default=0) >= 0, f"{place} has a negative size")
+    limits.check_shape(place, shape)
+    values, indices = read_tensor(tensor.values, path), read_tensor(tensor.indices, path)
+    dense = np.zeros(shape, values.dtype)
+    try:
+        dense.flat[np.ravel_multi_index(indices.T, shape) if indices.ndim > 1 else indices] = values
+    except (IndexError, TypeError, ValueError) as error:
+        raise InvalidError(f"the indices of {place} do not fit it") from error
+    return dense
 
 
 def _external_bytes(tensor: TensorProto, path: Path, place: str) -> Array:
@@ -153,7 +195,8 @@ def _external_bytes(tensor: TensorProto, path: Path, place: str) -> Array:
                 "Copy it there."
             )
         size_bytes = file.stat().st_size
-        require(size_bytes <= MAX_EXTERNAL_BYTES, f"{location!r} is over the limit of 16 GiB")
+        if size_bytes > MAX_EXTERNAL_BYTES:
+            raise UserError(f"{location!r} is over the limit of 16 GiB. Save it as several files.")
         start = int(fields.get("offset") or 0)
         length = int(fields.get("length") or size_bytes - start)
         require(
@@ -186,64 +229,9 @@ def declared_shape(info: onnx.ValueInfoProto) -> list[int | str] | None:
     if not info.type.tensor_type.HasField("shape"):
         return None
     dimensions = info.type.tensor_type.shape.dim
-    return [d.dim_value if d.dim_value > 0 else text(d.dim_param) for d in dimensions]
-
-
-def input_shapes(
-    path: Path, inputs: list[onnx.ValueInfoProto], given: Mapping[str, Shape]
-) -> tuple[dict[str, Shape], dict[str, int], list[str]]:
-    """Every input's shape, the size of each named dimension, and notes on what was assumed.
-
-    A size given for a named dimension holds for all inputs that share the name.
-    """
-    declared = {text(info.name): declared_shape(info) for info in inputs}
-    symbols = {side for shape in declared.values() for side in shape or () if isinstance(side, str)}
-    sizes: dict[str, int] = {}
-    for name, shape in given.items():
-        if name in declared:
-            _check_given(path, name, declared[name], shape)
-            sizes |= {
-                s: n
-                for s, n in zip(declared[name] or (), shape, strict=False)
-                if isinstance(s, str) and s
-            }
-        elif name in symbols and len(shape) == 1 and shape[0] > 0:
-            sizes[name] = shape[0]
-        else:
-            raise UserError(f"{path}: there is no input {name!r}. {suggestion(name, declared)}")
-    shapes = {name: tuple(given[name]) for name in declared if name in given}
-    notes, open_inputs = [], []
-    for name, sides in declared.items():
-        if name in shapes:
-            continue
-        known = [sizes.get(side, side) if isinstance(side, str) else side for side in sides or ()]
-        if len(known) > 1 and isinstance(batch := known[0], str):
-            known[0] = 1
-            sizes |= {batch: 1} if batch else {}
-            notes.append(f"Input {name!r} is given a batch of 1; --shape sets another.")
-        if sides is None or any(isinstance(side, str) for side in known):
-            open_inputs.append((name, known))
-        shapes[name] = tuple(side for side in known if isinstance(side, int))
-    if open_inputs:
-        wanted = " ".join(
-            f"--shape {name}="
-            + "x".join(f"<{s or 'N'}>" if isinstance(s, str) else str(s) for s in known or [""])
-            for name, known in open_inputs
-        )
-        raise UserError(f"{path}: the model has dynamic dimensions. Fix them with {wanted}.")
-    for name, shape in shapes.items():
-        limits.check_shape(f"{path}: input {name!r}", shape)
-    return shapes, sizes, notes
-
-
-def _check_given(path: Path, name: str, declared: list[int | str] | None, shape: Shape) -> None:
-    sides = list(shape) if declared is None else declared
-    fits = len(sides) == len(shape) and all(
-        size > 0 and (isinstance(side, str) or side == size)
-        for side, size in zip(sides, shape, strict=True)
-    )
-    if not fits:
-        raise UserError(
-            f"{path}: input {name!r} has shape {[side or '?' for side in sides]}, so it cannot be "
-            f"{list(shape)}. Give a positive size for each dimension, and keep the fixed ones."
-        )
+    sides = [d.dim_value if d.HasField("dim_value") else -1 for d in dimensions]
+    # Some exporters write a dynamic batch as 0. Anywhere else, that is an empty dimension.
+    return [
+        side if side > 0 or (side == 0 and (axis or len(sides) == 1)) else text(d.dim_param)
+        for axis, (side, d) in enumerate(zip(sides, dimensions, strict=True))
+    ]

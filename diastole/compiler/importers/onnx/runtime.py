@@ -1,7 +1,8 @@
-"""Nodes that are not translated: as one-node models for ONNX Runtime, and their results' shapes."""
+"""What is asked of ONNX Runtime: nodes that are not translated, and a whole model's outputs."""
 
 import importlib
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from onnx import helper, numpy_helper
 
 from diastole.compiler.importers.floating.graph import Value
 from diastole.compiler.importers.floating.ops import Array, Shape
+from diastole.compiler.importers.floating.samples import Sample
 from diastole.compiler.importers.onnx import reader
 
 Result = tuple[Shape, str]
@@ -75,13 +77,48 @@ def can_run(model: onnx.ModelProto) -> bool:
     return _attempt(model, lambda _: True) is not None
 
 
+def is_valid(model: onnx.ModelProto) -> bool:
+    """Whether a model of one node keeps to its operator's specification."""
+    if model.graph.node[0].domain == "com.microsoft":
+        return can_run(model)
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version = model.ir_version
+    context.opset_imports = {"": reader.opset(model)}
+    try:
+        onnx.checker.check_node(model.graph.node[0], context)
+        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return False
+    return can_run(model)
+
+
+def run_in_sequence(
+    model: onnx.ModelProto | Path,
+    fixed: Mapping[str, Array],
+    fed_back: Mapping[str, str],
+    samples: list[Sample],
+) -> list[Sample] | None:
+    """A whole model's outputs. `fixed` has the constant inputs, and each state's first value."""
+
+    def run(session: Any) -> list[Sample]:
+        names = [reader.text(output.name) for output in session.get_outputs()]
+        given, runs = dict(fixed), []
+        for sample in samples:
+            inputs = {name: np.array(x, order="C") for name, x in {**given, **sample}.items()}
+            runs.append(dict(zip(names, session.run(None, inputs), strict=True)))
+            given |= {name: runs[-1][output] for output, name in fed_back.items()}
+        return runs
+
+    return _attempt(model, run)
+
+
 def fold(model: onnx.ModelProto) -> list[Array] | None:
     """The results of a node whose operands are all constant."""
     results = _attempt(model, lambda session: list(session.run(None, {})))
     return results if results and all(isinstance(x, np.ndarray) for x in results) else None
 
 
-def _attempt(model: onnx.ModelProto, use: Callable[[Any], _T]) -> _T | None:
+def _attempt(model: onnx.ModelProto | Path, use: Callable[[Any], _T]) -> _T | None:
     """What `use` makes of a session, or None if ONNX Runtime is missing or refuses."""
     try:
         runtime = importlib.import_module("onnxruntime")
@@ -92,8 +129,11 @@ def _attempt(model: onnx.ModelProto, use: Callable[[Any], _T]) -> _T | None:
     expected: tuple[type[Exception], ...] = (*refusals, RuntimeError, ValueError)
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    # Fused kernels approximate, and those for int8 saturate on some processors.
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.x64quantprecision", "1")
     try:
-        contents = model.SerializeToString()
+        contents = str(model) if isinstance(model, Path) else model.SerializeToString()
         providers = ["CPUExecutionProvider"]
         return use(runtime.InferenceSession(contents, options, providers, enable_fallback=0))
     except expected:

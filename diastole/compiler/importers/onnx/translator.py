@@ -1,8 +1,9 @@
 """Walk an ONNX graph, translating each node or leaving it to the host."""
 
+import contextlib
 import math
 from collections import Counter
-from collections.abc import Mapping
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -20,74 +21,55 @@ from diastole.compiler.importers.floating.graph import (
     Output,
     Value,
     constant,
+    in_order,
 )
 from diastole.compiler.importers.floating.ops import InvalidError, UnsupportedError, require
 from diastole.compiler.importers.onnx import (
     arithmetic,
+    attention,
     fused,
     layers,
+    macs,
     movement,
     quantized,
     reader,
+    recurrent,
+    result_types,
     runtime,
 )
-from diastole.compiler.importers.onnx.node import Node, Translation
+from diastole.compiler.importers.onnx.inputs import Inputs
+from diastole.compiler.importers.onnx.node import Node, Translation, plain_attribute
 from diastole.compiler.importers.onnx.reader import text
 from diastole.compiler.ordering import post_order
 from diastole.dsa.errors import UserError
 
 TRANSLATIONS: dict[str, Translation] = {
     **arithmetic.TRANSLATIONS,
+    **attention.TRANSLATIONS,
     **layers.TRANSLATIONS,
     **movement.TRANSLATIONS,
     **quantized.TRANSLATIONS,
+    **recurrent.TRANSLATIONS,
 }
 _DOMAINS = {
     "": TRANSLATIONS,
     "ai.onnx": TRANSLATIONS,
     # Its RotaryEmbedding has other operands than ONNX's.
     "com.microsoft": {k: v for k, v in TRANSLATIONS.items() if k != "RotaryEmbedding"}
-    | fused.TRANSLATIONS,
+    | fused.TRANSLATIONS
+    | attention.FUSED,
+    **dict.fromkeys(
+        ("qonnx.custom_op.general", "finn.custom_op.general", "onnx.brevitas"), quantized.QONNX
+    ),
 }
 _REASONS = {
-    **dict.fromkeys(
-        ("LSTM", "DynamicQuantizeLSTM", "GRU", "RNN"), "recurrent layers are not translated"
-    ),
     **dict.fromkeys(("If", "Loop", "Scan"), "its control flow depends on data"),
-    **dict.fromkeys(
-        ("GatherElements", "ScatterElements", "GridSample", "RoiAlign"),
-        "its addresses depend on data",
-    ),
+    **dict.fromkeys(("ScatterElements", "GridSample", "RoiAlign"), "its addresses depend on data"),
     **dict.fromkeys(
         ("NonZero", "NonMaxSuppression", "Compress", "Unique"),
         "the shape of its result depends on data",
     ),
     "TopK": "it sorts",
-}
-_RESULT_TYPES = {
-    **dict.fromkeys(("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN"), "bool"),
-    **dict.fromkeys(("Shape", "Size", "ArgMax", "ArgMin"), "int64"),
-    **dict.fromkeys(("ConvInteger", "MatMulInteger"), "int32"),
-    **dict.fromkeys(("QGemm", "MatMulIntegerToFloat", "EmbedLayerNormalization"), "float32"),
-    "DynamicQuantizeLinear": "uint8",
-}
-_SIDE_RESULT_TYPES = {
-    ("DynamicQuantizeLinear", 1): "float32",
-    ("EmbedLayerNormalization", 1): "int32",
-}
-_TYPED_BY_SECOND_OPERAND = ("Where", "CastLike", "DequantizeLinear")
-_HARMLESS_ATTRIBUTES = {
-    *(
-        "kernel_shape",
-        "num_heads",
-        "q_num_heads",
-        "kv_num_heads",
-        "num_outputs",
-    ),  # implied by shapes
-    *("momentum", "spatial", "ratio", "seed"),  # for training
-    *("stash_type", "precision", "softmax_precision", "saturate", "round_mode", "output_dtype"),
-    *("storage_order", "qk_matmul_output_mode"),  # for results that are not translated
-    *("nearest_mode", "cubic_coeff_a", "exclude_outside", "extrapolation_value"),  # of other modes
 }
 _UNFOLDABLE = ("Random", "Bernoulli", "Multinomial", "Dropout", "Loop", "Scan", "If")
 
@@ -95,13 +77,11 @@ _UNFOLDABLE = ("Random", "Bernoulli", "Multinomial", "Dropout", "Loop", "Scan", 
 class Translator:
     """`problems` lists each node that is left to the host, with the reason."""
 
-    def __init__(self, path: Path, model: onnx.ModelProto, shapes: Mapping[str, ops.Shape]) -> None:
+    def __init__(self, path: Path, model: onnx.ModelProto, inputs: Inputs) -> None:
         self.problems: list[str] = []
-        self._path, self._model = path, model
+        self.notes = list(inputs.notes)
+        self._path, self._model, self._inputs = path, model, inputs
         graph = model.graph
-        stored = {tensor.name for tensor in graph.initializer}
-        self._inputs = [info for info in graph.input if info.name not in stored]
-        self._shapes, self._sizes, self.notes = reader.input_shapes(path, self._inputs, shapes)
         self._declared = {info.name: info for info in (*graph.value_info, *graph.output)}
         self._values: dict[str, Value] = {}
         self._types: dict[str, str] = {}
@@ -117,12 +97,16 @@ class Translator:
     def translate(self) -> Graph:
         graph = self._model.graph
         try:
-            require(not graph.sparse_initializer, "it has sparse initializers")
-            inputs = tuple(self._input(info) for info in self._inputs)
+            for name, (value, dtype) in self._inputs.values.items():
+                self._bind(name, value, dtype)
             self._walk(graph)
             outputs = {text(info.name): self._output(info) for info in graph.output}
         except InvalidError as error:
             raise reader.damaged(self._path, str(error)) from error
+        except UserError as error:
+            if str(error).startswith(str(self._path)):
+                raise
+            raise UserError(f"{self._path}: {error}") from error
         if self._stranded:
             self.notes.append(
                 "Warning: nodes that follow a result of unknown shape are left to the host too, "
@@ -130,23 +114,20 @@ class Translator:
                 + ", ".join(f"{count} {kind}" for kind, count in Counter(self._stranded).items())
                 + ". Export that part as a model of its own to time it."
             )
-        return Graph(inputs, tuple(outputs.values()))
-
-    def _input(self, info: onnx.ValueInfoProto) -> Value:
-        name, code = text(info.name), info.type.tensor_type.elem_type
-        dtype = reader.element_type(code) if code else "not a tensor"
-        if not reader.is_plain(dtype):
-            raise UserError(
-                f"{self._path}: input {name!r} is {dtype}. Export the model with arrays of "
-                "ordinary numbers as its inputs."
-            )
-        require(name, "an input has no name")
-        self._bind(info.name, Value(ops.Source(name, dtype), (), self._shapes[name], name), dtype)
-        return self._values[info.name]
+        empty = [name for name, output in outputs.items() if not output.value.size]
+        if len(empty) == len(outputs):
+            raise UserError(f"{self._path}: output {empty[0]!r} holds no numbers. Check --shape.")
+        self.notes += [f"Output {name!r} is empty, so it is left out." for name in empty]
+        given = tuple(x for x, _ in self._inputs.values.values() if not x.is_constant)
+        return Graph(given, tuple(y for y in outputs.values() if y.value.size))
 
     def _output(self, info: onnx.ValueInfoProto) -> Output:
         name, value, dtype = text(info.name), self._value(info.name), self._types[info.name]
-        require(value.size and reader.is_plain(dtype), f"output {name!r} holds no numbers")
+        if not reader.is_plain(dtype):
+            raise UserError(
+                f"output {name!r} is {dtype.replace('object', 'strings')}. Export the model with "
+                "arrays of ordinary numbers as its outputs."
+            )
         return Output(name, value, dtype)
 
     def _bind(self, name: str, value: Value, dtype: str) -> None:
@@ -157,30 +138,29 @@ class Translator:
         require(name in self._values, f"{text(name)!r} is read before anything computes it")
         return self._values[name]
 
-    def _tensor(self, tensor: onnx.TensorProto) -> ops.Array:
-        try:
-            return reader.read_tensor(tensor, self._path)
-        except UserError as error:
-            raise UserError(f"{self._path}: {error}") from error
-
     def _walk(self, graph: onnx.GraphProto) -> None:
         nodes = self._needed(graph)
         for tensor in graph.initializer:
-            if tensor.name in self._used:
+            if tensor.name in self._used and tensor.name not in self._inputs.values:
                 dtype = reader.element_type(tensor.data_type)
-                self._bind(tensor.name, constant(self._tensor(tensor)), dtype)
+                self._bind(tensor.name, constant(reader.read_tensor(tensor, self._path)), dtype)
+        for sparse in graph.sparse_initializer:
+            dtype = reader.element_type(sparse.values.data_type)
+            self._bind(sparse.values.name, constant(reader.read_sparse(sparse, self._path)), dtype)
         for node in nodes:
             layer = self._layer_name(node)
+            place = f"{self._path}: node {layer!r} ({text(node.op_type)})"
             try:
                 with np.errstate(all="ignore"):
                     self._visit(node, layer)
-            except (InvalidError, UserError) as error:
+            except InvalidError as error:
+                raise UserError(
+                    f"{place} is not valid: {error}. Check --shape, or export the model again."
+                ) from error
+            except UserError as error:
                 if str(error).startswith(str(self._path)):
                     raise
-                raise UserError(
-                    f"{self._path}: node {layer!r} ({text(node.op_type)}) is not valid: "
-                    f"{str(error).rstrip('.')}. Check --shape, or export the model again."
-                ) from error
+                raise UserError(f"{place}: {error}") from error
 
     def _needed(self, graph: onnx.GraphProto) -> list[onnx.NodeProto]:
         """The nodes that the outputs depend on, each after those that it reads."""
@@ -220,16 +200,28 @@ class Translator:
             return self._leave_to_host(node, layer)
         try:
             if not known:
-                custom = node.domain not in _DOMAINS
-                default = "it is a custom operator" if custom else "it has no translation"
-                raise UnsupportedError(_REASONS.get(node.op_type, default))
+                raise UnsupportedError(self._why_untranslated(node))
             return self._translate(node, layer)
-        except UnsupportedError as error:
+        except (InvalidError, UnsupportedError) as error:
+            # A node that its own runtime takes is beyond the translation, and not invalid.
+            invalid = isinstance(error, InvalidError)
+            if invalid and not ((alone := self._alone(node)) and runtime.is_valid(alone)):
+                raise
             if self._fold(node):
                 return None
             if not self._prepares_indices(node):
                 self.problems.append(f"{layer} ({text(node.op_type)}): {error}")
             return self._leave_to_host(node, layer)
+
+    def _why_untranslated(self, node: onnx.NodeProto) -> str:
+        if node.op_type == "If" and any(node.input):
+            condition = [self._values[name] for name in node.input if name]
+            deciding = [x for x in in_order(condition) if isinstance(x.op, ops.Source)]
+            if deciding and all(x.size == 1 for x in deciding):
+                flags = " ".join(f"--const {x.layer}=VALUE" for x in deciding)
+                return f"its control flow depends on an input; fix that with {flags}"
+        default = "it has no translation" if node.domain in _DOMAINS else "it is a custom operator"
+        return _REASONS.get(node.op_type, default)
 
     def _prepares_indices(self, node: onnx.NodeProto) -> bool:
         """Arithmetic on token ids belongs with the lookup that it feeds, on the host."""
@@ -264,15 +256,15 @@ class Translator:
             inputs, proto.op_type, types, attributes, len(proto.output), opset, b, self.notes
         )
         made = self._lookup(node, proto) or _DOMAINS[proto.domain][proto.op_type](node)
-        if ignored := _ignored_attributes(node):
-            raise UnsupportedError(f"its attribute {ignored[0]!r} is not translated")
+        if unread := node.passed_over():
+            raise UnsupportedError(f"its {unread} is not translated")
         results = [made] if isinstance(made, Value) else made
         if any(not y and name in self._used for name, y in zip_longest(proto.output, results)):
             raise UnsupportedError("a side result of it is used, which is not translated")
         for position, (name, value) in enumerate(zip(proto.output, results, strict=False)):
             if name and value:
-                dtype = _type(node, position, value)
-                self._bind(name, _in_type(b, value, dtype), dtype)
+                dtype = result_types.type_of(node, position, value)
+                self._bind(name, result_types.in_type(b, value, dtype), dtype)
 
     def _lookup(self, node: Node, proto: onnx.NodeProto) -> Value | None:
         """The node as an embedding lookup, if it is one."""
@@ -283,8 +275,11 @@ class Translator:
         return node.b.node(ops.Embedding(node.x.op, f"Gather {node.b.layer}"), node[1])
 
     def _attribute(self, attribute: AttributeProto) -> Any:
-        is_tensor = attribute.type == AttributeProto.TENSOR
-        return self._tensor(attribute.t) if is_tensor else _plain(attribute)
+        if attribute.type == AttributeProto.TENSOR:
+            return reader.read_tensor(attribute.t, self._path)
+        if attribute.type == AttributeProto.SPARSE_TENSOR:
+            return reader.read_sparse(attribute.sparse_tensor, self._path)
+        return plain_attribute(attribute)
 
     def _inline_branch(self, node: onnx.NodeProto, name: str) -> None:
         branch = next((a.g for a in node.attribute if a.name == name), onnx.GraphProto())
@@ -331,7 +326,7 @@ class Translator:
         model = self._alone(node)
         known = runtime.inferred_results(model) if model else {}
         for name in set(names).intersection(self._declared).difference(known):
-            if found := runtime.static_result(self._declared[name], self._sizes):
+            if found := runtime.static_result(self._declared[name], self._inputs.sizes):
                 known[name] = found
         for name, (shape, _) in known.items():
             limits.check_shape(f"its result {text(name)!r}", shape)
@@ -350,56 +345,37 @@ class Translator:
         else:
             payload = np.frombuffer(model.SerializeToString(), np.uint8)
             call = ops.HostCall("onnx", label, types, results, payload=payload.view)
+        call = replace(call, macs=self._host_macs(node, known))
         for position, name in enumerate(names):
             value = Builder(layer).node(ops.Hosted(call, position), *map(self._value, read))
             self._bind(name, value, results[position][1])
             if name not in known:
                 self._shapeless.add(value)
 
+    def _host_macs(self, node: onnx.NodeProto, known: dict[str, runtime.Result]) -> int:
+        """An `If` counts as its larger branch, and a loop of unknown length as one pass."""
+        operands = [self._values.get(name) for name in node.input]
+        if not (bodies := reader.subgraphs(node)):
+            shapes = [None if x is None or x in self._shapeless else x.shape for x in operands]
+            result = known.get(next(iter(node.output), ""))
+            return macs.of_node(node, shapes, result[0] if result else None)
+        passes, arguments = macs.passes_and_arguments(node, operands)
+        return passes * max(self._body_macs(node, body, arguments) for body in bodies)
 
-def _ignored_attributes(node: Node) -> list[str]:
-    """Later opsets add attributes, and passing over one would silently compute something else."""
-    unread = sorted(set(node.attributes) - node.consulted - _HARMLESS_ATTRIBUTES)
-    if not unread or not onnx.defs.has(node.kind):
-        return unread
-    declared = onnx.defs.get_schema(node.kind).attributes
-    defaults = {name: _plain(declared[name].default_value) for name in unread if name in declared}
-    return [name for name in unread if repr(node.attributes[name]) != repr(defaults.get(name))]
-
-
-def _plain(attribute: AttributeProto) -> Any:
-    match attribute.type:
-        case AttributeProto.INT:
-            return attribute.i
-        case AttributeProto.FLOAT:
-            return attribute.f
-        case AttributeProto.STRING:
-            return text(attribute.s)
-        case AttributeProto.INTS | AttributeProto.FLOATS:
-            return list(attribute.ints or attribute.floats)
-    return attribute
-
-
-def _type(node: Node, number: int, result: Value) -> str:
-    """The element type of one of a node's results."""
-    if (node.kind, number) in _SIDE_RESULT_TYPES:
-        return _SIDE_RESULT_TYPES[node.kind, number]
-    if isinstance(result.op, ops.Quantize):
-        return result.op.dtype
-    if node.kind == "Cast":
-        return reader.element_type(node.integer("to"))
-    if node.kind.startswith(("Constant", "QuantizeLinear", "QLinear")):
-        return result.data.dtype.name if result.is_constant else "float32"
-    position = 1 if node.kind in _TYPED_BY_SECOND_OPERAND else 0
-    require(len(node.types) > position, "an operand is missing")
-    return _RESULT_TYPES.get(node.kind) or node.types[position]
-
-
-def _in_type(b: Builder, value: Value, dtype: str) -> Value:
-    """Folding promotes types, but shapes and indices must stay integers."""
-    op = value.op
-    if not isinstance(op, ops.Constant) or op.scale is not None or op.data.dtype.name == dtype:
-        return value
-    if not reader.is_plain(dtype) or np.dtype(dtype).kind == op.data.dtype.kind == "f":
-        return value
-    return b.function("cast", lambda x: x.astype(dtype), value)
+    def _body_macs(
+        self, node: onnx.NodeProto, body: onnx.GraphProto, arguments: list[ops.Shape]
+    ) -> int:
+        """Translate a subgraph on stand-ins for what it reads, as far as that goes, and count."""
+        inner = Translator(self._path, self._model, replace(self._inputs, values={}))
+        for name in runtime.names_read(node):
+            outer, dtype = self._values[name], self._types[name]
+            stand_in = Value(ops.Source(name, dtype), (), outer.shape, name)
+            inner._bind(name, outer if outer.is_constant else stand_in, dtype)
+            if outer in self._shapeless:
+                inner._shapeless.add(stand_in)
+        with contextlib.suppress(InvalidError, UserError):
+            for info, shape in zip(body.input, arguments, strict=False):
+                dtype = reader.element_type(info.type.tensor_type.elem_type or 1)
+                inner._bind(info.name, Value(ops.Source(info.name, dtype), (), shape, ""), dtype)
+            inner._walk(body)
+        return macs.of_values(in_order(inner._values.values()))

@@ -1,6 +1,7 @@
 """Build small ONNX models, and run them on ONNX Runtime and through the importer."""
 
 import logging
+from functools import partial
 
 import numpy as np
 import onnx
@@ -9,6 +10,10 @@ from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
 from diastole.compiler.host import run_with_host
+from diastole.compiler.importers.onnx.importer import import_onnx
+from diastole.compiler.pipeline import compile_workload
+from diastole.sim import iss
+from tests.machines import SMALL
 
 
 class Net:
@@ -92,6 +97,29 @@ def reference(path):
 
 def run(workload, inputs, accelerator=None):
     return run_with_host(workload.host, workload.inputs, inputs, accelerator or workload.evaluate)
+
+
+def only(outputs):
+    (array,) = outputs.values()
+    return array
+
+
+def assert_simulator_agrees(workload, inputs, hardware=SMALL):
+    program = compile_workload(workload, hardware).program
+    simulated = run(workload, inputs, partial(iss.run, program))
+    for name, expected in run(workload, inputs).items():
+        np.testing.assert_array_equal(simulated[name], expected)
+
+
+def worst_error(path, samples, **options):
+    """The workload calibrated on `samples`, and the error of its worst output on them."""
+    workload, oracle = import_onnx(path, calibrate=samples, **options), reference(path)
+    actual, expected = [run(workload, x) for x in samples], [oracle(x) for x in samples]
+    errors = [
+        relative_error([y[name] for y in actual], [y[name] for y in expected])
+        for name in expected[0]
+    ]
+    return workload, max(errors)
 
 
 def save_samples(folder, samples):
@@ -193,3 +221,9 @@ def sentences(count, tokens=12, vocabulary=50, seed=0):
         }
         for _ in range(count)
     ]
+
+
+def weight_bounds(workload):
+    """The range that the compiler sees for each product's weights."""
+    weights = [x for x in workload.tensors if x.name.endswith("/weights")]
+    return [x.make.bounds for x in weights]

@@ -1,6 +1,5 @@
 """Whole models: layout, dynamic shapes, transformers, the host, and the compiler after them."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +15,12 @@ from diastole.compiler.importers.onnx.importer import import_onnx
 from diastole.compiler.pipeline import compile_workload
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
-from diastole.sim import iss
 from tests.compiler.importers.onnx import cases
 from tests.compiler.importers.onnx.models import (
     Net,
+    assert_simulator_agrees,
     encoder,
+    only,
     quantize,
     reference,
     relative_error,
@@ -32,18 +32,6 @@ from tests.compiler.importers.onnx.models import (
 from tests.machines import SMALL
 
 LIGHT = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
-
-
-def only(outputs):
-    (array,) = outputs.values()
-    return array
-
-
-def assert_simulator_agrees(workload, inputs, hardware=SMALL):
-    program = compile_workload(workload, hardware).program
-    simulated = run(workload, inputs, partial(iss.run, program))
-    for name, expected in run(workload, inputs).items():
-        np.testing.assert_array_equal(simulated[name], expected)
 
 
 @pytest.fixture
@@ -238,7 +226,7 @@ def test_wrong_shapes_are_explained(transformer, shapes, message):
 
 def with_unsupported_nodes(net):
     x = net.MatMul(net.input(5, 1, 6), net.weights(6, 6))
-    x = net.LSTM(x, net.weights(1, 16, 6), net.weights(1, 16, 4), hidden_size=4)
+    x = net.LpPool(net.Unsqueeze(x, [1]), kernel_shape=[1, 3])
     x = net.Resize(
         net.MatMul(x, net.weights(4, 8)), "", [1.0, 1.0, 1.0, 0.5], mode="linear", antialias=1
     )
@@ -254,7 +242,7 @@ def test_one_error_lists_every_unsupported_node_with_its_reason(tmp_path):
     assert "5 nodes" in first
     assert "--allow-host" in last
     reasons = [
-        "LSTM): recurrent",
+        "LpPool): it has no",
         "Resize): it antialiases",
         "CumSum): it has no",
         "Mystery): it is a custom",
@@ -268,7 +256,7 @@ def test_allow_host_runs_the_rest_and_lists_what_it_left_out(tmp_path):
     path, samples = net.save(with_unsupported_nodes(net), tmp_path), net.samples(4)
     workload = import_onnx(path, allow_host=True, calibrate=save_samples(tmp_path, samples))
     kinds = [op.split()[0] for op in workload.host.ops if "quantize" not in op]
-    assert kinds == ["LSTM", "Resize", "CumSum"]
+    assert kinds == ["LpPool", "Resize", "CumSum"]
     assert "time is not counted" in workload.notes[0]
     assert workload.macs == 5 * (6 * 6 + 4 * 8 + 4 * 3)
     assert relative_error(only(run(workload, samples[0])), only(reference(path)(samples[0]))) < 0.03
@@ -291,11 +279,25 @@ def test_an_attribute_from_a_later_opset_is_refused_and_not_passed_over(tmp_path
         import_onnx(net.save(net.Softmax(net.input(2, 4), temperature=2.0), tmp_path))
 
 
-def test_sixteen_bit_activations_are_refused_by_name(tmp_path):
-    net = Net(21)
-    x = net.QuantizeLinear(net.Relu(net.input(4)), 0.1, np.int16(0))
-    with pytest.raises(UserError, match="int16; quantize to 8 bits"):
-        import_onnx(net.save(net.DequantizeLinear(x, 0.1, np.int16(0)), tmp_path))
+def test_an_operand_or_attribute_that_changes_the_meaning_is_never_passed_over(tmp_path):
+    net = Net(24)
+    heads = [net.input(1, 2, 3, 4) for _ in range(3)]
+    with pytest.raises(UserError, match="operand 7 is not translated"):
+        import_onnx(net.save(net.Attention(*heads, "", "", "", [2]), tmp_path))
+    net = Net(7)
+    y = net.BatchNormalization(net.input(1, 2, 2), *net.positive(4, 2, 2), spatial=0)
+    with pytest.raises(UserError, match="statistics for each position"):
+        import_onnx(net.save(y, tmp_path))
+
+
+def test_a_valid_node_beyond_the_translation_goes_to_the_host_and_is_not_called_invalid(tmp_path):
+    net = Net()
+    y = net.ConvTranspose(net.Relu(net.input(1, 2, 2)), net.weights(2, 3, 2), strides=[70])
+    path = net.save(y, tmp_path)
+    with pytest.raises(UserError, match="--allow-host") as caught:
+        import_onnx(path)
+    assert "not valid" not in str(caught.value)
+    assert import_onnx(path, allow_host=True).host.macs == 2 * 2 * 3 * 2
 
 
 def test_a_branch_on_shapes_is_taken_at_import_and_unused_nodes_are_ignored(tmp_path):

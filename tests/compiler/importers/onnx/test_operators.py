@@ -5,8 +5,10 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from diastole.compiler.importers.floating import calibration, layout, patterns
+from diastole.compiler.importers.floating import layout, patterns
+from diastole.compiler.importers.floating.evaluation import in_sequence
 from diastole.compiler.importers.onnx.importer import import_onnx
+from diastole.compiler.importers.onnx.inputs import read_inputs
 from diastole.compiler.importers.onnx.reader import read_model
 from diastole.compiler.importers.onnx.translator import Translator
 from tests.compiler.importers.onnx import cases
@@ -23,8 +25,9 @@ from tests.compiler.importers.onnx.models import (
 def check_float_model(net, outputs, folder):
     path, samples = net.save(outputs, folder), net.samples(3)
     expected = reference(path)(samples[0])
-    graph = Translator(path, read_model(path), {}).translate()
-    floats = calibration.evaluate(patterns.recognize(layout.sink_transposes(graph)), samples[0])
+    model = read_model(path)
+    graph = Translator(path, model, read_inputs(path, model.graph, {}, {})).translate()
+    floats = next(in_sequence(patterns.recognize(layout.sink_transposes(graph)), samples))
     workload = import_onnx(path, calibrate=save_samples(folder, samples))
     integers = run(workload, samples[0])
     assert workload.meaningful

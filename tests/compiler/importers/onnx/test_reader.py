@@ -38,6 +38,8 @@ def refusal(folder, contents):
         (b"\x1c\0\0\0TFL3" + bytes(40), "name it .tflite"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"PK\x03\x04" + bytes(40), "archive"),
+        (b"\x14\0\0\0ORTM" + bytes(40), "ONNX Runtime's own format"),
+        (b'{\n  "ir_version": "10"}', "ONNX as text"),
         (b"Layer, M, N, K\n", "ONNX model"),
     ],
 )
@@ -75,6 +77,24 @@ def test_an_operator_on_an_empty_constant_is_refused(tmp_path):
     net = Net()
     net.input(2)
     assert "holds no numbers" in refusal(tmp_path, net.model(net.Softmax(np.zeros((2, 0)))))
+
+
+def test_a_sparse_initializer_is_read_with_its_zeros(tmp_path, model):
+    dense = onnx.numpy_helper.to_array(model.graph.initializer[0]) * np.eye(40, 30, dtype="f")
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(dense, "c0"))
+    expected = import_onnx(model).fingerprint()
+    values = onnx.numpy_helper.from_array(dense.diagonal().copy(), "c0")
+    places = onnx.numpy_helper.from_array(np.arange(30) * 31)
+    del model.graph.initializer[:]
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, places, (40, 30)))
+    assert import_onnx(model).fingerprint() == expected
+
+
+def test_a_type_from_a_later_onnx_is_not_called_damage(tmp_path, model):
+    model.graph.initializer[0].data_type = 99
+    message = refusal(tmp_path, model)
+    assert "upgrade" in message
+    assert "damaged" not in message
 
 
 def with_functions(model, levels, calls):
@@ -118,6 +138,12 @@ def external(tmp_path, model):
 def test_external_data_gives_the_same_workload(external, tmp_path):
     whole = import_onnx(tmp_path / "whole.onnx")
     assert import_onnx(external).fingerprint() == whole.fingerprint()
+
+
+def test_a_model_in_memory_must_hold_its_weights(external):
+    assert import_onnx(onnx.load(external)).macs == 2 * 40 * 30
+    with pytest.raises(UserError, match="weights are in another file"):
+        import_onnx(onnx.load(external, load_external_data=False))
 
 
 @pytest.mark.parametrize("way", ["parent", "absolute", "link"])

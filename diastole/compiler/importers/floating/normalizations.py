@@ -1,71 +1,20 @@
-"""Tables, softmax and normalization in the DSL, on int8 or int16 operands."""
+"""Softmax and normalization in the DSL, on int8 or int16 operands."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from diastole import dsl
-from diastole.compiler.importers.floating import ops
-from diastole.compiler.importers.floating.linear import Linear, Range, Stored, Term, store
-from diastole.compiler.importers.floating.ops import Array, Shape
+from diastole.compiler.importers.floating import ops, tables
+from diastole.compiler.importers.floating.flags import Flags
+from diastole.compiler.importers.floating.linear import Linear, Range, Stored, Term
+from diastole.compiler.importers.floating.ops import Shape
 
-Function = Callable[[Array], Array]
 _EXPONENT_STEP = 1 / 25
 """The spacing of the table of exponentials for wide scores: e**-10.2 is a step of int16."""
 _MOST_DEVIATIONS = 64
 """A normalized element saturates this many root mean squares from zero."""
-
-
-def sampled(function: Function, arguments: Array) -> Array:
-    """`function` in float64, with zero where it has no value."""
-    with np.errstate(all="ignore"):
-        results = np.asarray(function(np.asarray(arguments, np.float64)), np.float64)
-    return np.asarray(np.nan_to_num(results, posinf=1e30, neginf=-1e30).clip(-1e30, 1e30))
-
-
-def image_of(function: Function, span: Range) -> Range:
-    """The least and greatest finite values of `function` over `span`."""
-    results = sampled(function, np.linspace(*span, 4081))
-    finite = results[np.abs(results) < 1e30]
-    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
-
-
-def varying_part(function: Function, span: Range, out: dsl.Quantization) -> Range:
-    """`span` without the ends along which `function` stays on one step of `out`."""
-    arguments = np.linspace(*span, 4081)
-    changes = np.flatnonzero(np.diff(out.quantize(sampled(function, arguments))))
-    if not changes.size:
-        return span
-    margin = (arguments[changes[-1] + 1] - arguments[changes[0]]) / 100
-    low, high = np.clip(arguments[[changes[0], changes[-1] + 1]] + [-margin, margin], *span)
-    return float(low), float(high)
-
-
-def table(name: str, function: Function, x: Stored, out: dsl.Quantization) -> Stored:
-    """One lookup of an int8."""
-    entries = out.quantize(sampled(function, x.grid.dequantize(np.arange(-128, 128))))
-    looked_up = dsl.elementwise(name, out.dtype, lambda q: dsl.lookup(entries, q, -128), x.tensor)
-    return Stored(looked_up, out)
-
-
-def interpolated(
-    name: str, function: Function, x: Linear, span: Range, out: dsl.Quantization
-) -> Stored:
-    """256 straight segments over `span`, for results that need more than eight bits."""
-    step = max(span[1] - span[0], 1e-30) / 65535
-    middle = span[0] + 32768 * step
-    centered = x.plus(Linear((), (), np.asarray(-middle)))
-    place = store(f"{name}/place", centered, dsl.Quantization(step, 0, dsl.i16)).tensor
-    knots = out.quantize(sampled(function, middle + np.arange(-128, 129) * 256 * step))
-    rises = np.diff(knots.astype(np.int64))
-
-    def element(q: dsl.Value) -> dsl.Value:
-        segment = q >> 8
-        rise = dsl.scale(q & 255, dsl.lookup(rises, segment, -128), 8)
-        return rise + dsl.lookup(knots[:-1], segment, -128)
-
-    return Stored(dsl.elementwise(name, out.dtype, element, place), out)
 
 
 def _per_row(
@@ -86,16 +35,15 @@ def _per_row(
 
 
 def softmax(
-    name: str, axes: Shape, x: Stored, keeps: Sequence[dsl.Tensor], out: dsl.Quantization
+    name: str, axes: Shape, x: Stored, mask: Flags | None, out: dsl.Quantization, *, precise: bool
 ) -> Stored:
-    """Elements where one of `keeps` is zero take no part."""
+    """`precise` interpolates in the table of exponentials, whose entries are 4% apart."""
     scores, count = x.tensor, math.prod(x.tensor.shape[axis] for axis in axes)
     # An int8 indexes the table itself. Then the table is wide, and the result within a step.
-    direct = scores.dtype is dsl.i8 and not keeps
-    for keep in keeps:
-        scores = dsl.elementwise(
-            f"{name}/masked", dsl.i16, lambda k, s: dsl.select(k, s, dsl.i16.low), keep, scores
-        )
+    direct = scores.dtype is dsl.i8 and mask is None
+    live_rows = None
+    if mask is not None:
+        scores, live_rows = _masked(name, axes, scores, mask)
     step = x.grid.scale if direct else _EXPONENT_STEP
     one = min((1 << 30) // count, dsl.i32.high if direct else dsl.i16.high)
     exponentials = np.rint(one * np.exp(-step * np.arange(256))).astype(np.int64)
@@ -104,9 +52,12 @@ def softmax(
         exponentials[-1] = 0
 
     def power(score: dsl.Value, most: dsl.Value) -> dsl.Value:
-        return dsl.lookup(
-            exponentials, most - score if direct else dsl.rescale(most - score, ratio)
-        )
+        if direct:
+            return dsl.lookup(exponentials, most - score)
+        if precise:
+            place = dsl.rescale(most - score, 256 * ratio)
+            return tables.between(np.append(exponentials, 0), place)
+        return dsl.lookup(exponentials, dsl.rescale(most - score, ratio))
 
     peak = _per_row(f"{name}/max", scores.dtype, axes, scores, lambda s, over, _: dsl.max(s, over))
     powers = dsl.elementwise(f"{name}/exp", dsl.i32 if direct else dsl.i16, power, scores, peak)
@@ -114,6 +65,10 @@ def softmax(
         f"{name}/total", dsl.i32, axes, powers, lambda p, over, _: dsl.sum(p, over, wrap=True)
     )
     multiplier, shift = _factors(name, dsl.reciprocal, 1 / out.scale, total)
+    if live_rows is not None:
+        multiplier = dsl.elementwise(
+            f"{name}/live", dsl.i32, lambda live, m: dsl.select(live, m, 0), live_rows, multiplier
+        )
     shares = dsl.elementwise(
         name,
         out.dtype,
@@ -123,6 +78,33 @@ def softmax(
         shift,
     )
     return Stored(shares, out)
+
+
+def _masked(
+    name: str, axes: Shape, scores: dsl.Tensor, mask: Flags
+) -> tuple[dsl.Tensor, dsl.Tensor | None]:
+    """The scores after `mask`; and which rows are not minus infinity throughout, if any can be.
+
+    In each row, the elements at the highest level that the mask has there take part. They keep
+    their scores unless that level absorbs them, and then they tie.
+    """
+    levels, entries = np.unique(mask.levels, return_inverse=True)
+    ranks = mask.mapped(f"{name}/rank", entries)
+    absorbing = int(np.count_nonzero(levels <= ops.ABSORBING))
+    top = _per_row(f"{name}/top_rank", dsl.i8, axes, ranks, lambda r, over, _: dsl.max(r, over))
+    keep = dsl.elementwise(
+        f"{name}/keep", dsl.i8, lambda r, t: r >= dsl.maximum(t, absorbing), ranks, top
+    )
+    if absorbing > 1:
+        fill = dsl.elementwise(
+            f"{name}/fill", dsl.i16, lambda r, t: dsl.select(r == t, 0, dsl.i16.low), ranks, top
+        )
+        scores = dsl.elementwise(f"{name}/masked", dsl.i16, dsl.select, keep, scores, fill)
+    else:
+        scores = dsl.elementwise(
+            f"{name}/masked", dsl.i16, lambda k, s: dsl.select(k, s, dsl.i16.low), keep, scores
+        )
+    return scores, top if np.isneginf(levels[0]) else None
 
 
 def softmax_span(span: Range, masked: bool) -> Range:
