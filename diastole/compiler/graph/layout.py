@@ -74,7 +74,7 @@ class Layouts:
         self.graph = graph.expand(lambda stage: [fold_subexpressions(stage)])
         # Folding hides the zero point of constant weights in values too wide for the array.
         self.forms = {
-            folded: contraction.array_form(folded) or contraction.array_form(stage)
+            folded: contraction.array_form(stage)
             for folded, stage in zip(self.graph.stages, graph.stages, strict=True)
         }
 
