@@ -18,6 +18,7 @@ from tests.sim.test_session import SAMPLES, SUMS, running_sum
 
 PACED = TINY.replace(
     queue_depth=4,
+    clock_gating=True,
     single_port_queues=True,
     weight_coding=True,
     runtime_addresses=True,

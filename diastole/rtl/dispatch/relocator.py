@@ -9,8 +9,9 @@ from diastole.dsa.formats import FETCH_OPCODE, WORD_BITS, instruction_format
 from diastole.dsa.hardware import Hardware
 from diastole.rtl import fields, ports
 from diastole.rtl.dispatch.sequencer import TAG
+from diastole.rtl.gating import Stages
 from diastole.rtl.library import Platform
-from diastole.rtl.logic import data_register, delay, pick, pieces
+from diastole.rtl.logic import delay, pick, pieces
 
 
 class Relocator(wiring.Component):
@@ -39,25 +40,29 @@ class Relocator(wiring.Component):
     def elaborate(self, platform: Platform) -> Module:
         m = Module()
         hardware, size = self._hardware, fields.ANCHOR.size
-        word = delay(m, self.word_in, "word1")
+        arrives = self.tag_in.engine.any() | self.tag_in.steps
+        words = Stages(m, "word", arrives, hardware.clock_gating)
+        word = words.delay(self.word_in, "word1")
         tag = TAG(delay(m, self.tag_in.as_value(), "tag1", reset=True))
         anchor = fields.ANCHOR(word[:size])
         offset = pick(m, anchor.register, self._registers(m, word, tag), "offset1")
         flipped = self._phases(m, word, tag).bit_select(anchor.phase, 1)
         moved = Mux(tag.anchored & flipped, anchor.bank_count, 0)
 
-        offset = delay(m, Mux(tag.anchored, offset, 0), "offset2")
+        offset = words.delay(Mux(tag.anchored, offset, 0), "offset2", stage=1)
         distance = Mux(
             anchor.wide, moved * hardware.accumulator_bank_vectors, moved * hardware.bank_bytes
         )
-        distance = delay(m, distance, "distance2")
-        moved_word = data_register(WORD_BITS, "word2")
-        m.d.sync += moved_word.eq(word)
-        m.d.sync += fields.ANCHOR(moved_word[:size]).first_bank.eq(anchor.first_bank + moved)
+        distance = words.delay(distance, "distance2", stage=1)
+        moved_word = Signal(WORD_BITS)
+        m.d.comb += moved_word.eq(word)
+        m.d.comb += fields.ANCHOR(moved_word[:size]).first_bank.eq(anchor.first_bank + moved)
+        moved_word = words.delay(moved_word, "word2", stage=1)
         tag = TAG(delay(m, tag.as_value(), "tag2", reset=True))
 
         anchor = fields.ANCHOR(moved_word[:size])
-        word = delay(m, Cat((anchor.value + offset + distance)[:32], moved_word[32:]), "word3")
+        word = Cat((anchor.value + offset + distance)[:32], moved_word[32:])
+        word = words.delay(word, "word3", stage=2)
         banks = Cat(fields.scratchpad_banks(anchor, hardware), fields.accumulator_banks(anchor))
         banks = delay(m, Mux(tag.anchored, banks, 0), "banks3")
         m.d.sync += self.tag.eq(tag)

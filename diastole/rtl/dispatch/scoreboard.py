@@ -1,6 +1,6 @@
 """Bank ownership: which unfinished instructions of other engines each instruction waits for."""
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -23,6 +23,7 @@ class Scoreboard(wiring.Component):
 
     def __init__(self, hardware: Hardware) -> None:
         self._depth, engines = hardware.queue_depth, len(Engine)
+        self._gated = hardware.clock_gating
         super().__init__(
             {
                 "claim": In(engines),
@@ -69,8 +70,10 @@ class Scoreboard(wiring.Component):
             conflicts = wire(m, conflicts, f"{name}_conflicts")
             remaining = wire(m, ~Cat(ending[other] for other in others), f"{name}_remaining")
             waits = [data_register(len(conflicts), f"{name}_waits{n}") for n in range(self._depth)]
+            changes = self.commit[engine] | self.done.any() if self._gated else Const(1)
             for enable, awaited in zip(committed[engine], waits, strict=True):
-                m.d.sync += awaited.eq(Mux(enable, conflicts, awaited & remaining))
+                with m.If(changes):
+                    m.d.sync += awaited.eq(Mux(enable, conflicts, awaited & remaining))
             upcoming = self._slot(m, self.accept[engine], f"{name}_accepted")[0]
             m.d.sync += self.released[engine].eq(pick(m, upcoming, waits, f"{name}_waits") == 0)
         return m

@@ -37,7 +37,7 @@ TAG = data.StructLayout(
 class Sequencer(wiring.Component):
     """An instruction takes four cycles and then one per word. `word` and `tag` go together.
 
-    In an `odd_cycle` no word for a queue is read.
+    In an `odd_cycle` no word is read. A buffer with a single port is written then.
     """
 
     def __init__(self, hardware: Hardware) -> None:
@@ -94,11 +94,11 @@ class Sequencer(wiring.Component):
                     m.d.comb += ring.fetch.eq(1)
                     m.d.sync += opcode.eq(isa.OPCODES[isa.Load])
                     m.next = "claim"
-                with m.Elif(ring.present):
+                with m.Elif(~ring.present):
+                    m.d.comb += self.fetch_stall.eq(1)
+                with m.Elif(~self.odd_cycle):
                     m.d.comb += reads.eq(1)
                     m.next = "decode"
-                with m.Else():
-                    m.d.comb += self.fetch_stall.eq(1)
             with m.State("decode"):
                 repeat = fields.view(isa.Repeat, stored, self._hardware)
                 m.d.sync += [opcode.eq(repeat.opcode), count.eq(repeat.count)]
@@ -116,7 +116,7 @@ class Sequencer(wiring.Component):
                     m.next = "read"
             with m.State("read"):
                 m.d.comb += tag.index.eq(index)
-                with m.If(~(self.odd_cycle & engine.any())):
+                with m.If(~self.odd_cycle):
                     m.d.comb += [
                         reads.eq(~is_fetch),
                         tag.engine.eq(engine),
@@ -146,17 +146,26 @@ class Sequencer(wiring.Component):
 
     def _buffer(self, m: Module, pc: Value, reads: Value) -> Value:
         """The word at `pc`, a cycle after `reads`."""
-        sram = m.submodules.buffer = SramWrapper(instruction_sram(self._hardware))
-        words = pieces(sram.read_data, WORD_BITS)
-        word_bits, beat_bits = exact_log2(len(words)), exact_log2(len(sram.write_mask))
-        m.d.comb += [
-            sram.read.eq(reads),
-            sram.read_address.eq(pc[word_bits:]),
-            sram.write.eq(self.page.enable),
-            sram.write_address.eq(self.page.beat[beat_bits:]),
-            sram.write_mask.eq(1 << self.page.beat[:beat_bits]),
-            sram.write_data.eq(self.page.data.replicate(len(sram.write_mask))),
-        ]
+        memory = instruction_sram(self._hardware)
+        sram = m.submodules.buffer = SramWrapper(memory)
+        words, page = pieces(sram.read_data, WORD_BITS), self.page
+        beats = memory.bits // len(page.data)
+        word_bits, beat_bits = exact_log2(len(words)), exact_log2(beats)
+        writes, row, place = page.enable, page.beat[beat_bits:], page.beat[:beat_bits]
+        mask, written = 1 << place, page.data.replicate(beats)
+        if memory.ports == 1:
+            # Beats gather into a row, which is written with its last beat or else a cycle later.
+            *early, last = (
+                latch(m, page.enable & (place == n), page.data, f"beat{n}") for n in range(beats)
+            )
+            complete = page.enable & place.all()
+            late = delay(m, complete & ~self.odd_cycle, "writes_late", reset=True)
+            writes, row = complete & self.odd_cycle | late, Mux(late, delay(m, row, "row"), row)
+            mask, written = Const(1), Cat(*early, Mux(late, last, page.data))
+        m.d.comb += [sram.write_mask.eq(mask), sram.write_data.eq(written)]
+        m.d.comb += sram.access(
+            read=reads, read_address=pc[word_bits:], write=writes, write_address=row
+        )
         return pick(m, delay(m, pc[:word_bits], "word_in_row"), words, "stored")
 
     def _page_load(self, page: Value) -> list[Value]:

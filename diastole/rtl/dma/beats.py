@@ -10,7 +10,8 @@ from diastole.dsa import bus
 from diastole.dsa.hardware import Hardware
 from diastole.rtl import ports
 from diastole.rtl.dma.pacer import Pacer
-from diastole.rtl.logic import clamp_count, data_register, delay, latch, low_ones, pick, wire
+from diastole.rtl.gating import Stages
+from diastole.rtl.logic import clamp_count, data_register, latch, low_ones, pick, wire
 from diastole.rtl.loops import Nest, walk
 
 BURST_CYCLES = 3
@@ -37,6 +38,7 @@ class Beats:
         self._m, self._transfer, self._load, self._hardware = m, transfer, load, hardware
         self._lane_bits = exact_log2(hardware.bus_bytes)
         self.step, self.busy = Signal(name="step"), Signal(name="busy")
+        self.stages = Stages(m, "beat", self.step, hardware.clock_gating)
         self._nest = nest = Nest(m, "runs", transfer.counts, load)
         self._offset = walk(m, "offset", transfer.offset, transfer.strides, load, nest.move)
         most = (transfer.beats - 1)[: len(transfer.beats)]
@@ -77,50 +79,50 @@ class Beats:
 
         With it goes a mask of the run's bytes among `size_bytes` there, `MASK_CYCLES` later.
         """
-        m, transfer = self._m, self._transfer
+        m, stages, transfer = self._m, self.stages, self._transfer
         run = walk(m, "place", start, transfer.place_strides, self._load, self._nest.move)
         run_bytes = latch(m, self._load, transfer.run_bytes, "run_bytes")
         lead = self._offset[: self._lane_bits]
-        address = delay(m, (run + passed - lead)[: len(start)], "window")
-        room = delay(m, run_bytes + lead - passed, "room")
-        skip = delay(m, Mux(self.run_begins, lead, 0), "skip")
+        address = stages.delay((run + passed - lead)[: len(start)], "window")
+        room = stages.delay(run_bytes + lead - passed, "room")
+        skip = stages.delay(Mux(self.run_begins, lead, 0), "skip")
         mask = low_ones(clamp_count(room, size_bytes), size_bytes) & ~low_ones(skip, size_bytes)
-        return address, delay(m, mask, "mask")
+        return address, stages.delay(mask, "mask", stage=1)
 
     def burst(self, base: Value, bases: list[Value]) -> data.View:
         """A beat's burst, `BURST_CYCLES` later. `base` is the transfer's index into `bases`.
 
         A burst ends with its run, at the limit, and at each multiple of the longest burst.
         """
-        m, lane_bits = self._m, self._lane_bits
+        m, stages, lane_bits = self._m, self.stages, self._lane_bits
         edge_bits = exact_log2(bus.longest_burst_beats(self._hardware))
         last_byte = self._transfer.limit - 1
-        last_beat = delay(
-            m, latch(m, self._load, last_byte[lane_bits:].as_signed(), "limit"), "limit1"
-        )
-        base = delay(m, latch(m, self._load, base, "base"), "base1")
-        beat = delay(m, (self._offset[lane_bits:] + self._beat)[: 32 - lane_bits], "beat1")
-        left = delay(m, _at_most(self._left, edge_bits), "left1")
-        first = delay(m, self.run_begins, "first1")
+        last_beat = latch(m, self._load, last_byte[lane_bits:].as_signed(), "limit")
+        last_beat = stages.delay(last_beat, "limit1")
+        base = stages.delay(latch(m, self._load, base, "base"), "base1")
+        beat = stages.delay((self._offset[lane_bits:] + self._beat)[: 32 - lane_bits], "beat1")
+        left = stages.delay(_at_most(self._left, edge_bits), "left1")
+        first = stages.delay(self.run_begins, "first1")
 
         to_limit, to_edge = wire(m, last_beat - beat, "to_limit"), ~beat[:edge_bits]
         outside = self._outside(beat[:edge_bits], left, first | (to_limit == -1), last_beat)
-        inside = delay(m, ~to_limit[-1], "inside2")
-        to_limit = delay(m, _at_most(to_limit.as_unsigned(), edge_bits), "to_limit2")
-        left = delay(m, Mux(left < to_edge, left, to_edge), "left2")
-        first = delay(m, first | (beat[:edge_bits] == 0), "first2")
-        page = delay(m, pick(m, base, bases, "page1"), "page2")
-        beat = delay(m, beat, "beat2")
+        inside = stages.delay(~to_limit[-1], "inside2", stage=1)
+        to_limit = stages.delay(_at_most(to_limit.as_unsigned(), edge_bits), "to_limit2", stage=1)
+        left = stages.delay(Mux(left < to_edge, left, to_edge), "left2", stage=1)
+        first = stages.delay(first | (beat[:edge_bits] == 0), "first2", stage=1)
+        page = stages.delay(pick(m, base, bases, "page1"), "page2", stage=1)
+        beat = stages.delay(beat, "beat2", stage=1)
 
-        burst = data_register(burst_layout(self._hardware), "burst3")
+        layout = burst_layout(self._hardware)
+        burst = Signal(layout)
         offset = Mux(inside, beat, outside.beat).shift_left(lane_bits)
-        m.d.sync += [
+        m.d.comb += [
             burst.begins.eq(Mux(inside, first, outside.begins)),
             burst.inside.eq(inside),
             burst.length.eq(Mux(inside, Mux(left < to_limit, left, to_limit), outside.length)),
             burst.address.eq(Cat(offset[: ports.PAGE_BITS], page + offset[ports.PAGE_BITS :])),
         ]
-        return burst
+        return layout(stages.delay(burst.as_value(), "burst3", stage=2))
 
     def _outside(self, beat: Value, left: Value, first: Value, last_beat: Value) -> "_Outside":
         """Where a beat outside the limit goes instead, a cycle later.
@@ -130,13 +132,13 @@ class Beats:
         """
         if not self._hardware.paced_bursts:
             return _Outside(Const(1), Const(0), Const(0))
-        m = self._m
+        m, stages = self._m, self.stages
         wrap = wire(m, Cat(last_beat[bit + 1 :].any() for bit in range(len(beat))), "wrap")
         to_edge = ~beat & wrap
         return _Outside(
-            delay(m, first | (beat & wrap == 0), "outside_first2"),
-            delay(m, Mux(left < to_edge, left, to_edge), "outside_left2"),
-            delay(m, beat & wrap, "outside_beat2"),
+            stages.delay(first | (beat & wrap == 0), "outside_first2", stage=1),
+            stages.delay(Mux(left < to_edge, left, to_edge), "outside_left2", stage=1),
+            stages.delay(beat & wrap, "outside_beat2", stage=1),
         )
 
 

@@ -4,7 +4,7 @@ The address side takes a cycle per beat although it speaks only once per burst. 
 cycle count independent of where bursts are split, and so of addresses.
 """
 
-from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Elaboratable, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.fifo import SyncFIFO
 from amaranth.lib.wiring import In, Out
@@ -17,6 +17,7 @@ from diastole.rtl import fields, ports
 from diastole.rtl.dma import beats as dma
 from diastole.rtl.dma.expander import Expander
 from diastole.rtl.dma.pacer import Pacer
+from diastole.rtl.gating import Stages, only_while, under_way
 from diastole.rtl.library import Platform
 from diastole.rtl.logic import delay, latch, wire
 
@@ -67,13 +68,13 @@ class Receiver(wiring.Component):
             writes, address, mask, written = self._expand(m, beats)
         else:
             address, mask = beats.window(self.next.start, beats.passed_bytes(), hardware.bus_bytes)
-            writes, written = self.valid, delay(m, self.data, "arrived")
-        address = delay(m, address, "address", cycles - 1)
+            writes, written = self.valid, beats.stages.delay(self.data, "arrived")
+        address = beats.stages.delay(address, "address", cycles - 1, stage=1)
         bits = self._hardware.address_bits
         writes = delay(m, writes, "writes", cycles, reset=True)
         is_page = delay(m, latch(m, load, self.next.is_page, "is_page"), "to_page", cycles)
         banks = delay(m, latch(m, load, self.next.banks, "banks"), "owned", cycles)
-        written = delay(m, written, "written", cycles - 1)
+        written = beats.stages.delay(written, "written", cycles - 1, stage=1)
         ending = delay(
             m, self.valid & beats.final, "ending", latency.LOAD_WRITE_CYCLES - 1, reset=True
         )
@@ -108,7 +109,9 @@ class Receiver(wiring.Component):
             Mux(coded, expander.completes, self.valid),
             address,
             Mux(delay(m, coded, "coded2", dma.MASK_CYCLES), mask, mask[:bus_bytes]),
-            Mux(delay(m, coded, "coded1"), expander.group, delay(m, self.data, "arrived")),
+            Mux(
+                delay(m, coded, "coded1"), expander.group, beats.stages.delay(self.data, "arrived")
+            ),
         )
 
 
@@ -125,7 +128,7 @@ class LoadEngine(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Platform) -> Module:
+    def elaborate(self, platform: Platform) -> Elaboratable:
         m = Module()
         load = fields.view(isa.Load, self.issue.words, self._hardware)
         accept = wire(m, self.issue.valid & self.issue.ready, "accept")
@@ -150,7 +153,8 @@ class LoadEngine(wiring.Component):
             self.page.data.eq(receiver.page.data),
             self.page.arrived.eq(arrived),
         ]
-        return m
+        running = under_way(m, "running", accept, done, self._hardware.queue_depth)
+        return only_while(running, m, self._hardware)
 
     def _request(self, m: Module, beats: dma.Beats, base: Value, may_step: Value) -> None:
         hardware, axi = self._hardware, self.axi
@@ -179,6 +183,7 @@ class LoadEngine(wiring.Component):
     def _receive(self, m: Module, load: fields.Fields, accept: Signal) -> Receiver:
         hardware, axi = self._hardware, self.axi
         receiver = m.submodules.receiver = Receiver(hardware)
+        answers = Stages(m, "answer", axi.rvalid, hardware.clock_gating)
         descriptor = Signal(_descriptor(hardware))
         # It cannot overflow: the dispatcher allows no more unfinished loads than this.
         queue = m.submodules.loads = SyncFIFO(
@@ -200,7 +205,7 @@ class LoadEngine(wiring.Component):
             queue.r_en.eq(receiver.takes_next),
             axi.rready.eq(1),
             receiver.valid.eq(delay(m, axi.rvalid, "received", reset=True)),
-            receiver.data.eq(delay(m, axi.rdata, "received_data")),
+            receiver.data.eq(answers.delay(axi.rdata, "received_data")),
         ]
         if hardware.weight_coding:
             m.d.comb += descriptor.coded.eq(load.coded)

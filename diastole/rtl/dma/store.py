@@ -3,7 +3,7 @@
 It also reads the word of a `SetRegister`, since it has a port on the scratchpad.
 """
 
-from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Elaboratable, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.fifo import SyncFIFO
 from amaranth.lib.wiring import In, Out
@@ -13,6 +13,7 @@ from diastole.dsa.hardware import Hardware
 from diastole.rtl import fields, ports
 from diastole.rtl.dma import beats as dma
 from diastole.rtl.dma.pacer import Pacer
+from diastole.rtl.gating import only_while, under_way
 from diastole.rtl.library import Platform
 from diastole.rtl.logic import delay, latch, pieces, wire
 
@@ -32,7 +33,7 @@ class StoreEngine(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Platform) -> Module:
+    def elaborate(self, platform: Platform) -> Elaboratable:
         m = Module()
         hardware, bus_bytes = self._hardware, self._hardware.bus_bytes
         burst = dma.burst_layout(hardware)
@@ -60,7 +61,9 @@ class StoreEngine(wiring.Component):
         ]
         if hardware.runtime_addresses:
             self._set_register(m, accept)
-        return m
+        accepts = self.issue.valid & self.issue.ready
+        running = under_way(m, "running", accepts, self.issue.done, hardware.queue_depth)
+        return only_while(running, m, hardware)
 
     def _gather(
         self,
@@ -76,8 +79,12 @@ class StoreEngine(wiring.Component):
         start = store.place.address[: hardware.address_bits]
         address, mask = beats.window(start, beats.passed_bytes(), hardware.bus_bytes)
         burst = beats.burst(store.region, self.control.bases[: ports.PROGRAM_BASE])
-        burst = burst.shape()(delay(m, burst.as_value(), "burst", _DATA_CYCLES - dma.BURST_CYCLES))
-        mask = delay(m, mask, "run_mask", _DATA_CYCLES - dma.MASK_CYCLES)
+
+        def with_data(value: Value, name: str, stage: int) -> Value:
+            return beats.stages.delay(value, name, _DATA_CYCLES - stage, stage=stage)
+
+        burst = burst.shape()(with_data(burst.as_value(), "burst", dma.BURST_CYCLES))
+        mask = with_data(mask, "run_mask", dma.MASK_CYCLES)
         strobes = wire(m, Mux(burst.inside, mask, 0), "strobes")
         # Bytes without a strobe are zeroed, so that nothing else on chip shows on the bus.
         lanes = zip(strobes, pieces(self.read.data, 8), strict=True)

@@ -63,7 +63,7 @@ class Machine:
         self.ready = [0] * len(isa.Engine)
         """When each engine can accept again."""
         self.takes_turns = hardware.single_port_queues
-        """Queues are written in even cycles and read in odd ones."""
+        """The buffer is read and queues are written in even cycles, and the reverse in odd ones."""
         self.skew = 0
         """A cycle is even if it has the parity of this. A restored state may lie at any cycle."""
         self.pages_fetched = 0
@@ -72,14 +72,14 @@ class Machine:
 
     def run(self, step: Step) -> tuple[int, int] | None:
         """Dispatch one instruction. If an engine runs it, return its first and last cycles."""
-        claim = self._await_pages(step) + latency.DECODE_CYCLES
+        claim = self._turn(self._await_pages(step)) + latency.DECODE_CYCLES
         engine = step.engine
         if engine is None:
             if isinstance(step.instruction, isa.Halt):
                 ends = [queue[-1][0] + 1 for queue in self.unfinished if queue]
                 self.now = max([claim, *ends]) + 1
             else:
-                self.now = claim + 1 + step.words
+                self._read_words(claim, step.words)
             return None
         self.phases ^= step.flip
         phases = self.phases & step.phases
@@ -97,6 +97,16 @@ class Machine:
             accept, end = self._set_register(accept)
         self.unfinished[engine].append((end, first | rest))
         return accept, end
+
+    def _turn(self, cycle: int) -> int:
+        """The first cycle from `cycle` on in which the instruction buffer can be read."""
+        return cycle + (cycle - self.skew) % 2 if self.takes_turns else cycle
+
+    def _read_words(self, claim: int, words: int) -> int:
+        """Read an instruction out of the buffer, and return the cycle of its first word."""
+        first_word = self._turn(claim + 1)
+        self.now = first_word + (2 * words - 1 if self.takes_turns else words)
+        return first_word
 
     def _await_pages(self, step: Step) -> int:
         """Ask for the pages that are due. Return the cycle in which those of `step` are there."""
@@ -124,14 +134,11 @@ class Machine:
         if len(queue) == queue.maxlen and queue[0][0] >= claim:
             claim = queue[0][0] + 1
         # A queue is read out once its first word is in and the last instruction has left.
+        first_word = self._read_words(claim, words)
+        staging = max(first_word + latency.PATCH_CYCLES, self.accepted[engine]) + 1
         if self.takes_turns:
-            first_word = claim + 1 + (claim + 1 - self.skew) % 2
-            self.now = first_word + 2 * words - 1
-            staging = max(first_word + latency.PATCH_CYCLES, self.accepted[engine]) + 1
-            staged = staging + (staging + 1 - self.skew) % 2 + 2 * self.slot_words[engine]
+            staged = self._turn(staging + 1) - 1 + 2 * self.slot_words[engine]
         else:
-            self.now = claim + 1 + words
-            staging = max(claim + 1 + latency.PATCH_CYCLES, self.accepted[engine]) + 1
             staged = staging + self.slot_words[engine] + 1
         released = max(staged, self.ready[engine]) - HANDOVER_CYCLES
         for other in _OTHERS[engine]:
