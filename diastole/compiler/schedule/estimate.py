@@ -69,7 +69,7 @@ class Estimator:
         counts, transfers, largest = zip(
             *[self._transfers(number, tiling) for number in range(len(nest.operands))], strict=True
         )
-        matrix, passes = self._matrix(tiling) if nest.product else (0.0, 0.0)
+        matrix, passes = self.planner.array_work(tiling)
         vector = self._vector(tiling, tiles, chunks)
         vectors = len(nest.inner) * chunks + max(1, len(nest.outer)) * tiles
         issued = {isa.Load: sum(counts), isa.Vector: vectors, isa.Next: chunks}
@@ -110,21 +110,6 @@ class Estimator:
         """The steps of `unit` elements along a loop, over all its tiles."""
         full, rest = divmod(self.planner.extents[loop], tiling.tiles[loop])
         return full * -(-tiling.tiles[loop] // unit) + -(-rest // unit)
-
-    def _matrix(self, tiling: Tiling) -> tuple[float, float]:
-        inside = [loop for run in tiling.stream for loop in run]
-        passes = 1
-        for number, loop in enumerate(self.nest.loops):
-            if number not in inside:
-                passes *= self._steps(number, tiling, loop.unit)
-        kinds = [(1, 1)]  # Points in a pass, and how many tiles have that many.
-        for number in inside:
-            tile = tiling.tiles[number]
-            full, rest = divmod(self.planner.extents[number], tile)
-            last = [(points * rest, count) for points, count in kinds if rest]
-            kinds = [(points * tile, count * full) for points, count in kinds] + last
-        cycles = sum(count * max(points, self.hardware.rows) for points, count in kinds)
-        return passes * cycles, passes * sum(count for _, count in kinds)
 
     def _vector(self, tiling: Tiling, tiles: int, chunks: int) -> float:
         nest, lanes = self.nest, self.hardware.vector_lanes
