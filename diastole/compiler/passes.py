@@ -12,8 +12,10 @@ from weakref import WeakKeyDictionary
 
 from diastole.compiler.graph.build import build_graph
 from diastole.compiler.graph.fusion import fuse
+from diastole.compiler.graph.in_place import update_in_place
 from diastole.compiler.graph.layout import Layouts
 from diastole.compiler.graph.mapping import Datapath
+from diastole.compiler.graph.pruning import prune
 from diastole.compiler.graph.slicing import slice_stage
 from diastole.compiler.graph.stages import Graph
 from diastole.compiler.options import Options
@@ -44,13 +46,17 @@ def graph_passes(
     """
     passes = [
         # One stage for each tensor and reduction, with affine indices and simplified arithmetic.
-        _pass(build_graph),
+        _pass(build_graph, runtime_addresses=hardware.runtime_addresses),
         # Before fusion, which then lets each part's producer write it in place.
         _pass(slice_concatenations),
+        # Before fusion, while every stage has one reduction and its own channels.
+        *([_pass(prune)] if options.prune else []),
         # Before layout, so that layout sees all that a stage reads and writes.
         _pass(fuse, compute=options.fuse, pool_points=_pool_points(hardware, options)),
         # Before layout, so that a stage's name does not depend on the array or on the copies.
         _pass(Graph.named),
+        # After fusion, which moves reads later and so decides what a write would destroy.
+        _pass(update_in_place),
         # Last: it ties axes to rows and lanes, which no later rewrite could keep.
         _pass(
             lay_out,
