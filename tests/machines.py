@@ -46,8 +46,11 @@ FEATURED = Hardware(
     clock_gating=True,
     filter_mode=True,
     single_port_accumulator=True,
+    single_port_queues=True,
     int4_weights=True,
     second_shadow=True,
+    weight_coding=True,
+    runtime_addresses=True,
 )
 """Every optional feature, and a window so narrow that an int32 for each lane takes four."""
 

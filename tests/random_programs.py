@@ -15,6 +15,7 @@ from diastole.dsa.errors import UserError
 from diastole.dsa.fixed import Alu
 from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
 from diastole.dsa.isa import Place, Region, Span, Storage, Stream
+from diastole.dsa.knobs import SWITCHES
 from diastole.dsa.legality import places
 from diastole.dsa.program import TENSOR_ALIGNMENT, Program, Slot
 from diastole.sim import iss
@@ -27,13 +28,6 @@ from tests.random_operands import Arena, NoRoomError, Operands, used_lanes, whol
 KINDS = ("load", "store", "halo", "matrix", "filter", "vector", "transpose", "table")
 _WEIGHTS = (4, 4, 1, 5, 4, 8, 2, 1)
 _NEEDS = {"filter": "filter_mode"}
-_FEATURES = (
-    "clock_gating",
-    "filter_mode",
-    "single_port_accumulator",
-    "int4_weights",
-    "second_shadow",
-)
 _SOURCE_BYTES = 9216
 _SCATTER = range(2560, 5632)
 """The part of the workspace and outputs that random stores hit. It spans a 4 KiB boundary."""
@@ -67,7 +61,9 @@ def random_hardware(seed, largest_side=16):
 
 def with_random_features(hardware, random):
     while True:
-        knobs = {name: random.random() < 0.5 for name in _FEATURES}
+        knobs = {name: random.random() < 0.5 for name in SWITCHES}
+        knobs["max_burst_beats"] = random.choice((256, 256, 16, 1 << random.randint(0, 8)))
+        knobs["axi_address_bits"] = random.choice((32, 32, 64, random.randint(33, 63)))
         knobs["window_bytes"] = hardware.window_bytes * random.choice((0.5, 0.5, 1, 1, 2))
         try:
             return hardware.replace(**knobs)

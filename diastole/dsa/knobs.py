@@ -105,7 +105,7 @@ OPTIONAL_KNOBS: Mapping[str, Number | Switch] = {
     "clock_gating": Switch("idle registers take no clock"),
     "filter_mode": Switch("the array also runs depthwise layers, pooling and stencils"),
     "single_port_accumulator": Switch("an accumulator of about half the area"),
-    "single_port_queues": Switch("smaller instruction queues that fill more slowly"),
+    "single_port_queues": Switch("smaller memories for instructions, and slower dispatch"),
     "int4_weights": Switch("the array reads packed 4-bit weights through a palette"),
     "second_shadow": Switch("the array loads a tile in half the cycles"),
     "weight_coding": Switch("loads expand losslessly coded weights"),

@@ -45,8 +45,14 @@ def table_sram(hardware: Hardware) -> Sram:
 
 
 def instruction_sram(hardware: Hardware) -> Sram:
-    """Written a bus beat at a time and read a word at a time."""
+    """Read a word at a time, and written a bus beat at a time.
+
+    With a single port it is written in every other cycle at most, so a row is two beats or more.
+    """
     beat_bits = 8 * hardware.bus_bytes
+    if hardware.single_port_queues:
+        bits = max(WORD_BITS, 2 * beat_bits)
+        return Sram("instructions", 1, hardware.instruction_kib * 8192 // bits, bits, 1, bits)
     bits = max(WORD_BITS, beat_bits)
     return Sram("instructions", 1, hardware.instruction_kib * 8192 // bits, bits, 2, beat_bits)
 

@@ -17,6 +17,7 @@ from diastole.sim.timing import time_program
 from diastole.sim.verilator.harness import Job, run_many
 from tests.machines import MACHINES
 from tests.random_programs import KINDS, random_hardware, random_memory, random_program
+from tests.sim.random_transfers import random_system
 
 
 def differences(job, run, expected=None):
@@ -57,7 +58,10 @@ def check_compiled(workloads, hardware, **options):
 def random_job(hardware, seed, stalls=None, **options):
     """A random program against a random memory. Some seeds add the rarer features."""
     options = {"long_repeat": seed % 8 == 7, "fill": -128 if seed % 8 == 5 else None} | options
-    return Job(*random_program(hardware.replace(**random_memory(seed)), seed, **options), stalls)
+    machine = hardware.replace(**random_memory(seed))
+    if hardware.paced_bursts and seed % 2:
+        machine = random_system(machine, seed)
+    return Job(*random_program(machine, seed, **options), stalls)
 
 
 def main():
