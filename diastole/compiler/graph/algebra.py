@@ -46,13 +46,13 @@ def reads_constant(ref: Ref) -> bool:
 
 
 def narrowest(root: ir.Expr) -> ir.DType:
-    """The smallest type that holds every value of `root`, going by the types that it reads."""
-    return ranges.narrowest_type(_bounds(root, _of_type)) or ir.DType.I32
+    """The smallest type that holds every value of `root`."""
+    return ranges.narrowest_type(known_bounds(root)) or ir.DType.I32
 
 
 def known_bounds(root: ir.Expr) -> Bounds:
-    """The least and the greatest value of `root`, going by what is known of constants too."""
-    return _bounds(root, ranges.tensor_bounds)
+    """The least and the greatest value of `root`. No constant is built to find them."""
+    return bounds_of_nodes(root)[root]
 
 
 def is_flag(root: ir.Expr) -> bool:
@@ -60,23 +60,17 @@ def is_flag(root: ir.Expr) -> bool:
     return set(known_bounds(root)) <= {0, 1}
 
 
-def _of_type(tensor: ir.Tensor) -> Bounds:
-    return tensor.dtype.low, tensor.dtype.high
-
-
-def _bounds(root: ir.Expr, of_tensor: Callable[[ir.Tensor], Bounds]) -> Bounds:
+def bounds_of_nodes(root: ir.Expr) -> dict[ir.Expr, Bounds]:
     known: dict[ir.Expr, Bounds] = {}
     for node in ir.walk(root):
-        known[node] = _of_node(node, known, of_tensor)
-    return known[root]
+        known[node] = _of_node(node, known)
+    return known
 
 
-def _of_node(
-    node: ir.Expr, known: Mapping[ir.Expr, Bounds], of_tensor: Callable[[ir.Tensor], Bounds]
-) -> Bounds:
+def _of_node(node: ir.Expr, known: Mapping[ir.Expr, Bounds]) -> Bounds:
     if not isinstance(node, Ref):
         return ranges.from_operands(node, known)
-    low, high = of_tensor(node.tensor)
+    low, high = ranges.tensor_bounds(node.tensor)
     return (min(low, node.pad), max(high, node.pad)) if node.guards else (low, high)
 
 
@@ -105,7 +99,7 @@ class _Simplifier:
         key = (kind, _fields_of(kind)(node))
         if key not in self.known:
             self.known[key] = node
-            self.ranges[node] = _of_node(node, self.ranges, _of_type)
+            self.ranges[node] = _of_node(node, self.ranges)
             if (
                 reads_constant(node)
                 if isinstance(node, Ref)
@@ -129,6 +123,10 @@ class _Simplifier:
                 return value
             case ir.Scale(_, ir.Literal(0)):
                 return node.multiplier
+            case ir.Scale(value, ir.Literal(factor), ir.Literal(shift)) if (
+                0 < shift < 31 and factor == 1 << shift
+            ):
+                return value
             case ir.Scale(ir.Scale(a, b, ir.Literal(0)) as product, ir.Literal(1)):
                 # The multiplier has a shifter of its own, which sees the product before it wraps.
                 if self.ranges[product] != ranges.ANY_INT32:
@@ -172,4 +170,24 @@ class _Simplifier:
         adds_constant = op in (Alu.ADD, Alu.SUB) and b in self.constant and a not in self.constant
         if adds_constant and isinstance(a, ir.Binary) and a.op is Alu.ADD and a.b in self.constant:
             return self.visit(ir.Binary(Alu.ADD, a.a, self.visit(ir.Binary(op, a.b, b))))
+        return self._offset(a, second) if op is Alu.ADD and second is not None else None
+
+    def _offset(self, node: ir.Expr, offset: int) -> ir.Expr | None:
+        """`node + offset`, with the offset where a pass of the lanes has an adder to spare."""
+        limits = []
+        while isinstance(node, ir.Binary) and node.op in (Alu.MIN, Alu.MAX):
+            if (limit := literal(node.b)) is None:
+                return None
+            limits.append((node.op, limit))
+            node = node.a
+        extremes = (*self.ranges[node], *(limit for _, limit in limits))
+        match node:
+            case ir.Binary(Alu.ADD, _, ir.Literal()) if limits:
+                if ranges.narrowest_type((min(extremes) + offset, max(extremes) + offset)):
+                    node = self.visit(add(node, self._literal(offset)))
+                    for op, limit in reversed(limits):
+                        node = self.visit(ir.Binary(op, node, self._literal(limit + offset)))
+                    return node
+            case ir.Binary(Alu.ADD, other, ir.Scale(ir.Scale()) as scaled) if not limits:
+                return self.visit(add(other, self.visit(add(scaled, self._literal(offset)))))
         return None

@@ -102,7 +102,7 @@ class _FormBuilder:
         for factor in pair:
             value, piece = factor.value, ir.Axis(2, factor.pieces.name.lower())
             match factor.pieces:
-                case Pieces.WHOLE if isinstance(value, Ref) and narrowest(value) is ir.DType.I8:
+                case Pieces.WHOLE if isinstance(value, Ref) and value.tensor.dtype is ir.DType.I8:
                     self.reads[factor] = value
                 case Pieces.WHOLE:
                     self.reads[factor] = self._int8(value, [])
@@ -156,7 +156,8 @@ def _plane(value: ir.Expr, plane: ir.Axis) -> ir.Expr:
 
 def _with_forward_reductions(stage: Stage, value: ir.Expr) -> Stage:
     """Reverse the reduced axes along which the input runs backwards, as in a true convolution."""
-    strides = value.strides if isinstance(value, Ref) else {}
+    refs = [node for node in ir.walk(value) if isinstance(node, Ref)]
+    strides = refs[0].strides if len(refs) == 1 else {}
     backwards = {
         axis: combine([(affine.of(axis), -1)], axis.extent - 1)
         for axis in stage.reduced

@@ -12,7 +12,7 @@ import numpy as np
 from diastole.compiler.dsl import ir, ranges
 from diastole.compiler.dsl.arithmetic import clamp, lookup, reduce_max, reduce_sum, select
 from diastole.compiler.dsl.rows import gather
-from diastole.compiler.dsl.shorthand import concatenate, transpose
+from diastole.compiler.dsl.shorthand import concatenate, elementwise, transpose
 from diastole.compiler.dsl.tensors import Tensor, compute, constant, reshape
 from diastole.compiler.dsl.values import Axis, Operand, axis
 from diastole.dsa.isa import TABLE_ENTRIES
@@ -56,8 +56,8 @@ def looked_up(table: ir.Constant, positions: ir.Tensor) -> Tensor | None:
     """A gather of single elements as a lookup in the lanes, if their table holds it."""
     if not table.prunable or table.size > TABLE_ENTRIES:
         return None
-    entries, flat = table.data.reshape(-1).tolist(), reshape(Tensor(positions), -1)
-    return compute(table.name, flat.shape, table.dtype, lambda n: lookup(entries, flat[n]))
+    entries = table.data.reshape(-1).tolist()
+    return elementwise(table.name, table.dtype, lambda at: lookup(entries, at), Tensor(positions))
 
 
 def selected(x: Tensor, positions: Tensor) -> Tensor:

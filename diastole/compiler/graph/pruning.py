@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diastole.compiler.dsl import ir
+from diastole.compiler.dsl.ranges import Bounded, tensor_bounds
 from diastole.compiler.graph import affine
 from diastole.compiler.graph.algebra import factors_of_sum, simplify
 from diastole.compiler.graph.folding import constant, gathered, is_constant, is_prunable
@@ -295,7 +296,8 @@ def _restricted(
         whole = constant(node.tensor.name, node, node.axes)
         places = [chosen.get(axis, np.arange(axis.extent)) for axis in node.axes]
         shape = tuple(map(len, places))
-        part = dataclasses.replace(whole, shape=shape, make=lambda: whole.data[np.ix_(*places)])
+        make = Bounded(lambda: whole.data[np.ix_(*places)], tensor_bounds(whole))
+        part = dataclasses.replace(whole, shape=shape, make=make)
         return Ref(part, shape, tuple(map(affine.of, node.axes)))
 
     values = {axis: affine.of(new) for axis, new in shorter.items()}

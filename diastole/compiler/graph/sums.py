@@ -16,6 +16,7 @@ from diastole.compiler.dsl import ir
 from diastole.compiler.graph.algebra import is_flag, multiply, simplify
 from diastole.compiler.graph.factors import Factor, Pieces, factor_of, product_of
 from diastole.compiler.graph.stages import Ref, free_axes, points, transform
+from diastole.compiler.graph.windows import slides
 from diastole.dsa import fixed
 from diastole.dsa.fixed import Alu, Rounding
 from diastole.dsa.isa import Combine
@@ -139,14 +140,22 @@ def _axes(*nodes: ir.Expr) -> frozenset[ir.Axis]:
 
 def _work(root: ir.Expr) -> float:
     """Roughly the vector operations that the reductions under `root` are worth."""
-    free, work = free_axes(root), 0.0
-    for node in free:
-        if isinstance(node, ir.Reduce):
-            gain = 1.0
-            if pair := product_of(node):
-                a, b = (_axes(factor.value) for factor in pair)
-                gain = min(MOST_ARRAY_GAIN, points(node.axes), points(a - b), points(b - a))
-                passes = math.prod(1 if f.pieces is Pieces.WHOLE else 2 for f in pair)
-                gain = max(1, gain / passes)
-            work += points(free[node]) * (points(node.axes) / gain + STORING_WORK)
-    return work
+    free = free_axes(root)
+    reductions = (node for node in free if isinstance(node, ir.Reduce))
+    return sum(points(free[node]) * (_work_per_result(node) + STORING_WORK) for node in reductions)
+
+
+def _work_per_result(node: ir.Reduce) -> float:
+    terms = points(node.axes)
+    if len(slides(node.body)) > 1:
+        # Windows without weights are summed one side at a time.
+        return sum(axis.extent + STORING_WORK for axis in node.axes)
+    pair = product_of(node)
+    if pair is None:
+        return terms
+    a, b = (_axes(factor.value) for factor in pair)
+    # Neighbouring windows can share the columns that a single filter would leave idle.
+    columns = MOST_ARRAY_GAIN // 2 if slides(pair[0].value) else 1
+    gain = min(MOST_ARRAY_GAIN, terms, points(a - b), max(points(b - a), columns))
+    passes = math.prod(1 if factor.pieces is Pieces.WHOLE else 2 for factor in pair)
+    return terms / max(1, gain / passes)
