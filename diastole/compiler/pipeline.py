@@ -84,7 +84,7 @@ class Compiled:
     @property
     def notes(self) -> tuple[str, ...]:
         """What the compiler did that the figures do not show, such as the channels that went."""
-        return ()
+        return self._lowered.graph.notes
 
     @cached_property
     def layers(self) -> tuple[LayerReport, ...]:
@@ -151,11 +151,11 @@ def _residencies(
     lowered: Lowered, hardware: Hardware, options: Options, settings: text.Settings, effort: int
 ) -> Iterator[Residency]:
     """Higher effort also tries leaving more banks to the stages' own buffers."""
-    wishes = {name: s["on_chip"] for name, s in settings.items() if "on_chip" in s}
+    constraints = {name: s["on_chip"] for name, s in settings.items() if "on_chip" in s}
     seen = []
     for spare_banks in (0, hardware.banks // 4, hardware.banks)[: effort + 1]:
         residency = Residency(lowered.graph, lowered.nests, hardware)
-        residency.choose(options.keep_on_chip, wishes, spare_banks)
+        residency.choose(options.keep_on_chip, constraints, spare_banks)
         if residency.banks not in seen:
             seen.append(residency.banks)
             yield residency
@@ -176,11 +176,11 @@ class _Scheduler:
     def _stage(self, residency: Residency, number: int, effort: int) -> Scheduled:
         nest = residency.nests[number]
         planner = Planner(nest, residency.room(number), residency.hardware)
-        wishes = text.wishes(nest, self.settings.get(nest.stage.name, {}))
-        kind = nest.signature, planner.room, wishes
+        constraints = text.constraints(nest, self.settings.get(nest.stage.name, {}))
+        kind = nest.signature, planner.room, constraints
         if (kind, effort) not in self.chosen:
             if kind not in self.searches:
-                self.searches[kind] = Search(planner, wishes)
+                self.searches[kind] = Search(planner, constraints)
             search = self.searches[kind]
             best = search.improve(_BREADTH[effort]).schedule
             count = _TIMED[effort] + search.trials // _TRIALS_PER_TIMING

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from diastole.dsa import isa
 
@@ -18,6 +19,23 @@ class _Repeat:
     """What each register that is used inside gains per iteration."""
 
 
+class _Iteration(NamedTuple):
+    """Of a loop around whole stages."""
+
+    number: int
+    repeat: int | None
+    """Its place among the open repeats, unless the loop is unrolled."""
+
+
+class Mark(NamedTuple):
+    """An assembler's state at one point."""
+
+    length: int
+    values: list[int]
+    repeats: list[_Repeat]
+    iterations: list[_Iteration]
+
+
 class Assembler:
     """Registers are never reset. Their values are known here, and offsets make up for them."""
 
@@ -26,6 +44,7 @@ class Assembler:
         self._values = [0] * isa.REGISTERS
         """At this point in the first iteration of every open repeat."""
         self._open: list[_Repeat] = []
+        self._iterations: list[_Iteration] = []
 
     @property
     def depth(self) -> int:
@@ -50,16 +69,31 @@ class Assembler:
             self._values[register] = entry + count * stride
         self.emit(isa.Next(tuple(steps)))
 
-    def offset(self, value: int, strides: Sequence[int]) -> tuple[int, int]:
-        """An offset and a register that add up to `value`, plus `strides` per iteration.
+    def loop(self, count: int, unroll: bool = False) -> Iterator[int]:
+        """As `repeat`, for a loop around whole stages, with which their addresses may move."""
+        depth = self.depth
+        for number in self.repeat(count, unroll):
+            self._iterations.append(_Iteration(number, depth if self.depth > depth else None))
+            yield number
+            self._iterations.pop()
 
-        The strides are for the innermost open repeats. Those further out leave the sum alone.
+    def offset(
+        self, value: int, strides: Sequence[int], moves: Sequence[int] = ()
+    ) -> tuple[int, int]:
+        """An offset and a register that add up to `value`, plus so much per iteration.
+
+        `strides` are for the innermost open repeats, and `moves` for the loops around the stage,
+        outermost first.
         """
-        if not any(strides):
+        gains = [0] * (self.depth - len(strides)) + list(strides)
+        for iteration, move in zip(self._iterations, moves, strict=False):
+            if iteration.repeat is None:
+                value += iteration.number * move
+            else:
+                gains[iteration.repeat] = move
+        if not any(gains):
             return value, 0
-        wanted = list(
-            zip(self._open, [0] * (self.depth - len(strides)) + list(strides), strict=True)
-        )
+        wanted = list(zip(self._open, gains, strict=True))
         for register in range(1, isa.REGISTERS):
             if all(repeat.strides.get(register, stride) == stride for repeat, stride in wanted):
                 for repeat, stride in wanted:
@@ -67,10 +101,11 @@ class Assembler:
                 return value - self._values[register], register
         raise OutOfRegistersError
 
-    def mark(self) -> tuple[int, int, list[int]]:
-        return len(self.instructions), self.depth, list(self._values)
+    def mark(self) -> Mark:
+        repeats = [_Repeat(repeat.entry, dict(repeat.strides)) for repeat in self._open]
+        return Mark(len(self.instructions), list(self._values), repeats, list(self._iterations))
 
-    def rewind(self, mark: tuple[int, int, list[int]]) -> None:
+    def rewind(self, mark: Mark) -> None:
         """Forget all that came after `mark`."""
-        length, depth, self._values = mark
-        del self.instructions[length:], self._open[depth:]
+        del self.instructions[mark.length :]
+        self._values, self._open, self._iterations = mark.values, mark.repeats, mark.iterations

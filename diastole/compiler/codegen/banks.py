@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.nest.nest import Nest, Use
-from diastole.compiler.schedule.plan import Pool, fit
+from diastole.compiler.schedule.pools import Pool, fit
 
 _RELEASE_ORDER = {Use.STREAMED: 0, Use.STATIONARY: 0, Use.VECTOR: 1, Use.RESULT: 2}
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from diastole.compiler.codegen.assembler import Assembler, OutOfRegistersError
 from diastole.compiler.codegen.banks import BankAllocator
 from diastole.compiler.codegen.memory import ExternalMemory
-from diastole.compiler.codegen.stage import Leftovers, StageEmitter
+from diastole.compiler.codegen.stage import Pending, StageEmitter
 from diastole.compiler.codegen.tile import Buffer, Tile
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph.stages import Begin, End, Stage
 from diastole.compiler.schedule.plan import DOUBLE, FIRST_POOL_PHASE, Planner, Refusal, Schedule
+from diastole.compiler.schedule.pools import group_buffers
 from diastole.compiler.schedule.residency import Residency
 from diastole.dsa import isa
 from diastole.dsa.hardware import Hardware
@@ -30,13 +31,13 @@ class _Builder:
         self.hardware, self.resident, self.prefetch = hardware, resident, prefetch
         self.assembler, self.memory = Assembler(), ExternalMemory()
         self.allocator = BankAllocator(hardware.banks, prefetch)
-        self.left = Leftovers()
+        self.pending = Pending()
 
     def stage(self, scheduled: Scheduled, free: Sequence[range]) -> None:
         planner, schedule = scheduled.planner, scheduled.schedule
         nest, bank_bytes = planner.nest, self.hardware.bank_bytes
         tiling = planner.tiling(schedule)
-        pools = tiling if isinstance(tiling, Refusal) else planner.pools(schedule, tiling)
+        pools = tiling if isinstance(tiling, Refusal) else group_buffers(planner, schedule, tiling)
         if isinstance(tiling, Refusal) or isinstance(pools, Refusal):
             raise RuntimeError(f"compiler bug: the schedule of {nest.stage.name!r} does not fit")
         buffers: dict[int, Buffer] = {}
@@ -54,18 +55,18 @@ class _Builder:
                 buffers[number] = Buffer(banks.start * bank_bytes, banks.start, len(banks))
                 self.allocator.use(banks, operand.use)
 
-        def emit(unroll: bool) -> Leftovers:
+        def emit(unroll: bool) -> Pending:
             tile = Tile(
                 self.assembler, planner, tiling, [*map(buffers.__getitem__, sorted(buffers))], spill
             )
-            return StageEmitter(tile, self.memory, self.left, self.prefetch, unroll).run()
+            return StageEmitter(tile, self.memory, self.pending, self.prefetch, unroll).run()
 
         mark = self.assembler.mark()
         try:
-            self.left = emit(unroll=False)
+            self.pending = emit(unroll=False)
         except OutOfRegistersError:
             self.assembler.rewind(mark)
-            self.left = emit(unroll=True)
+            self.pending = emit(unroll=True)
 
     def finish(
         self, inputs: tuple[Slot, ...], outputs: tuple[Slot, ...], layers: Sequence[tuple[int, str]]
@@ -97,8 +98,8 @@ def generate(residency: Residency, stages: Sequence[Scheduled], prefetch: bool) 
             if outermost and not (layers and layers[-1][1] == reported[first]):
                 layers.append((len(builder.assembler.instructions), reported[first]))
             if isinstance(item, Begin):
-                for _ in builder.assembler.repeat(item.count):
-                    builder.left = Leftovers(builder.left.unfenced | graph.states)
+                for _ in builder.assembler.loop(item.count):
+                    builder.pending = Pending(builder.pending.unfenced | graph.states)
                     end = block(position + 1, outermost=False)
                 position = end
             else:

@@ -11,7 +11,7 @@ from diastole.compiler.dsl import ir
 from diastole.compiler.nest.nest import Access, Use
 
 
-class Leftovers(NamedTuple):
+class Pending(NamedTuple):
     """What earlier stages leave behind."""
 
     unfenced: frozenset[ir.Tensor] = frozenset()
@@ -27,17 +27,17 @@ class StageEmitter:
         self,
         tile: Tile,
         memory: ExternalMemory,
-        left: Leftovers,
+        pending: Pending,
         prefetch: bool,
         unroll: bool,
     ) -> None:
         self.tile, self.nest, self.tiling = tile, tile.nest, tile.tiling
         self.emit, self.transfers = tile.assembler.emit, Transfers(tile, memory)
-        self.unfenced, self.prefetch, self.unroll = set(left.unfenced), prefetch, unroll
-        self.entries = self.nest.entries or left.entries
+        self.unfenced, self.prefetch, self.unroll = set(pending.unfenced), prefetch, unroll
+        self.entries = self.nest.entries or pending.entries
         self.result = len(self.nest.operands) - 1
         self.spatial_levels = sum(loop not in self.nest.reduced for loop in self.tiling.tiled)
-        present = self.nest.table if self.nest.entries == left.entries else None
+        present = self.nest.table if self.nest.entries == pending.entries else None
         self.loaded = [n for n in tile.planner.moved if n not in (self.result, present)]
         sources = [source for step in self.nest.inner for source in step.sources]
         early = {source.operand for source in sources if isinstance(source, Access)}
@@ -52,11 +52,11 @@ class StageEmitter:
         ]
         """Needed only after the reduction, so its loads go first."""
 
-    def run(self) -> Leftovers:
+    def run(self) -> Pending:
         self._spatial(0)
-        if not self.tile.planner.room.resident[self.result]:
-            self.unfenced.add(self.nest.stage.out)
-        return Leftovers(frozenset(self.unfenced), self.entries)
+        if self.result in self.tile.planner.moved:
+            self.unfenced.add(self.nest.operands[self.result].tensor)
+        return Pending(frozenset(self.unfenced), self.entries)
 
     def _must_fence(self) -> bool:
         return any(self.nest.operands[number].tensor in self.unfenced for number in self.loaded)
@@ -66,18 +66,21 @@ class StageEmitter:
         tile, loop = self.tile, self.tiling.tiled[level]
         size = self.tiling.tiles[loop]
         whole, rest = divmod(self.nest.loops[loop].extent, size)
+        peeled = 1 if peel else 0
         for first, count, extent in (
-            (0, peel, size),
-            (peel, whole - peel, size),
-            (whole, rest > 0, rest),
+            (0, peeled, size),
+            (peeled, whole - peeled, size),
+            (whole, 1 if rest else 0, rest),
         ):
             depth = tile.assembler.depth
             for number in tile.assembler.repeat(count, self.unroll):
                 tile.starts[loop], tile.sizes[loop] = (first + number) * size, extent
                 repeats = tile.assembler.depth > depth
-                tile.repeating += [loop] * repeats
+                if repeats:
+                    tile.repeating.append(loop)
                 yield tile.starts[loop]
-                del tile.repeating[len(tile.repeating) - repeats :]
+                if repeats:
+                    tile.repeating.pop()
         tile.starts[loop], tile.sizes[loop] = 0, size
 
     def _spatial(self, level: int) -> None:
@@ -93,7 +96,7 @@ class StageEmitter:
             self._reduce(level, first=True)
         self._load(self.late, flipped)
         compute.emit_result(self.tile)
-        if not self.tile.planner.room.resident[self.result]:
+        if self.result in self.tile.planner.moved:
             self.emit(self.transfers.move(self.result, fence=False, flip=False))
 
     def _reduce(self, level: int, first: bool) -> None:

@@ -53,9 +53,10 @@ class Transfers:
                 padded([size(side.stride) for side in sides], isa.TRANSFER_LOOPS),
                 padded([size(side.pitch) for side in sides], isa.TRANSFER_LOOPS),
             )
-        offset, register = tile.assembler.offset(start, moves)
+        outer_moves = [size(move) for move in operand.moves]
+        offset, register = tile.assembler.offset(start, moves, outer_moves)
         place = isa.Place(address, buffer.first_bank, buffer.bank_count, 0, buffer.phase)
-        taken = beats(size(run), start, [*loops[1], *moves], tile.hardware.bus_bytes)
+        taken = beats(size(run), start, [*loops[1], *moves, *outer_moves], tile.hardware.bus_bytes)
         kind = isa.Store if operand.use is Use.RESULT else isa.Load
         return kind(
             home.region, offset, register, home.end, place, size(run), taken, *loops,

@@ -31,7 +31,7 @@ Buffering = tuple[tuple[int, ...], bool]
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Constraints:
     """The parts of a schedule that a user has fixed, by loop and operand number."""
 
     tiles: tuple[tuple[int, int], ...] = ()
@@ -62,17 +62,17 @@ def tile_sizes(loop: Loop) -> list[int]:
 
 
 class Choices:
-    """Each setting's options. A wish leaves only one."""
+    """Each setting's options. A constraint leaves only one."""
 
-    def __init__(self, planner: Planner, wishes: Wishes) -> None:
-        self.planner, self.nest, self.wishes = planner, planner.nest, wishes
-        fixed = dict(wishes.tiles)
+    def __init__(self, planner: Planner, constraints: Constraints) -> None:
+        self.planner, self.nest, self.constraints = planner, planner.nest, constraints
+        fixed = dict(constraints.tiles)
         self.sizes = [
             [fixed[number]] if number in fixed else tile_sizes(loop)
             for number, loop in enumerate(self.nest.loops)
         ]
-        self.orders = self._orders() if wishes.order is None else [wishes.order]
-        self.spills = (False, True) if wishes.spill is None else (wishes.spill,)
+        self.orders = self._orders() if constraints.order is None else [constraints.order]
+        self.spills = (False, True) if constraints.spill is None else (constraints.spill,)
         self.doubled = self.buffering([DOUBLE] * len(self.nest.operands), False)
         scarce = (
             self.buffering([by_use[list(Use).index(o.use)] for o in self.nest.operands], paired)
@@ -83,10 +83,11 @@ class Choices:
     def buffering(self, depths: list[int], paired: bool) -> Buffering:
         for number, stays in enumerate(self.planner.room.resident):
             depths[number] = SINGLE if stays else depths[number]
-        for number, depth in self.wishes.buffers:
+        for number, depth in self.constraints.buffers:
             depths[number] = depth
-        wish = self.wishes.paired
-        return tuple(depths), paired and bool(self.nest.product) if wish is None else wish
+        if self.constraints.paired is not None:
+            return tuple(depths), self.constraints.paired
+        return tuple(depths), paired and self.nest.product is not None
 
     def _orders(self) -> list[tuple[int, ...]]:
         """With the loops that reuse the input innermost, and with those that reuse the weights."""
@@ -101,8 +102,8 @@ class Choices:
 
     def first_keeps(self) -> list[Keep]:
         """With small parameters loaded once, and with nothing kept."""
-        if self.wishes.keep is not None:
-            return [self.wishes.keep]
+        if self.constraints.keep is not None:
+            return [self.constraints.keep]
         left = min(SMALL_PARAMETER_BYTES, self.planner.hardware.bank_bytes)
         every = math.prod(self.planner.extents)
         keep: list[int | None] = []
@@ -111,13 +112,14 @@ class Choices:
             size = operand.size_bytes(elements)
             small = operand.use is Use.VECTOR and elements < every and size <= left
             keep.append(self.orders[0][0] if small else None)
-            left -= size * small
+            if small:
+                left -= size
         return list(dict.fromkeys([tuple(keep), (None,) * len(keep)]))
 
     def keeps(self, order: tuple[int, ...], now: Keep) -> list[Keep]:
         """Each of the array's operands may stay for a loop along which it is reused."""
-        if self.wishes.keep is not None:
-            return [self.wishes.keep]
+        if self.constraints.keep is not None:
+            return [self.constraints.keep]
         options: list[list[int | None]] = []
         for number, operand in enumerate(self.nest.operands):
             if operand.use in (Use.STREAMED, Use.STATIONARY) and number in self.planner.moved:

@@ -51,12 +51,14 @@ class Residency:
         self.banks: dict[ir.Tensor, range] = {}
         self._taken = [0] * len(nests)
 
-    def choose(self, automatic: bool, wishes: Mapping[str, bool], spare_banks: int = 0) -> None:
-        """`wishes` says by stage whether its result stays. The others do if `automatic`."""
-        wished = {s.out: s.name for s in self.graph.stages if s.name in wishes}
+    def choose(
+        self, automatic: bool, constraints: Mapping[str, bool], spare_banks: int = 0
+    ) -> None:
+        """`constraints` says by stage whether its result stays. The others do if `automatic`."""
+        wished = {s.out: s.name for s in self.graph.stages if s.name in constraints}
         outputs = set(self.graph.outputs.values())
         for tensor, name in wished.items():
-            if wishes[name] and (tensor in outputs or not self._place(tensor, None)):
+            if constraints[name] and (tensor in outputs or not self._place(tensor, None)):
                 raise UserError(
                     f"Stage {name!r}: its result of {size_bytes(tensor)} bytes cannot stay on "
                     "chip. It is an output, or too few banks are free. Use on_chip = false."

@@ -7,9 +7,10 @@ import random
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
-from diastole.compiler.schedule.choices import Choices, Wishes
+from diastole.compiler.schedule.choices import Choices, Constraints
 from diastole.compiler.schedule.estimate import Estimator, Work
 from diastole.compiler.schedule.plan import DOUBLE, SINGLE, Planner, Refusal, Schedule, Tiling
+from diastole.compiler.schedule.pools import group_buffers
 from diastole.dsa.errors import UserError
 
 LEAST_TRIALS, MOST_TRIALS = 12, 360
@@ -29,11 +30,11 @@ class Candidate:
 
 
 class Search:
-    """All candidates tried for one nest in one room."""
+    """All candidates tried for one nest with one capacity."""
 
-    def __init__(self, planner: Planner, wishes: Wishes) -> None:
+    def __init__(self, planner: Planner, constraints: Constraints) -> None:
         self.planner, self.nest = planner, planner.nest
-        self.choices, self.estimator = Choices(planner, wishes), Estimator(planner)
+        self.choices, self.estimator = Choices(planner, constraints), Estimator(planner)
         self.trials = min(MOST_TRIALS, LEAST_TRIALS + math.isqrt(math.prod(planner.extents)) // 30)
         """What effort 0 spends. It grows with the work at stake, and is the same on any machine."""
         self._spent = 0.0
@@ -128,7 +129,7 @@ class Search:
             reason = refusal.reason if refusal else reason
         way_out = (
             "Use smaller tiles, keep less on chip, or leave those settings out to have them chosen"
-            if choices.wishes != Wishes()
+            if choices.constraints != Constraints()
             else "Split it into several tensors, or use larger memories"
         )
         raise UserError(f"Stage {self.nest.stage.name!r} does not fit: {reason}. {way_out}.")
@@ -200,7 +201,7 @@ class Search:
                 continue
             seen.add((buffers, paired))
             option = Schedule(*schedule[:3], buffers, paired, schedule.spill)
-            pools = planner.pools(option, tiling)
+            pools = group_buffers(planner, option, tiling)
             self._spent += 0.15
             if isinstance(pools, Refusal):
                 refusal = refusal or pools

@@ -8,7 +8,7 @@ import tomli_w
 
 from diastole.compiler.graph.stages import OnArray
 from diastole.compiler.nest.nest import Nest, Role, Use
-from diastole.compiler.schedule.choices import Wishes, tile_sizes
+from diastole.compiler.schedule.choices import Constraints, tile_sizes
 from diastole.compiler.schedule.plan import DOUBLE, SHARED, SINGLE, Schedule
 from diastole.dsa.errors import UserError, suggestion
 
@@ -124,7 +124,7 @@ def _choose(where: str, what: str, word: object, choices: Iterable[str]) -> int:
     return names.index(str(word))
 
 
-def wishes(nest: Nest, settings: Mapping[str, Any]) -> Wishes:
+def constraints(nest: Nest, settings: Mapping[str, Any]) -> Constraints:
     """One stage's settings, by loop and operand number."""
     where = f"Stage {nest.stage.name!r}"
 
@@ -158,4 +158,4 @@ def wishes(nest: Nest, settings: Mapping[str, Any]) -> Wishes:
         for name, word in settings.get("buffers", {}).items()
     )
     keep = tuple(map(kept.get, range(len(nest.operands)))) if "keep" in settings else None
-    return Wishes(tiles, order, keep, buffers, settings.get("paired"), settings.get("spill"))
+    return Constraints(tiles, order, keep, buffers, settings.get("paired"), settings.get("spill"))
