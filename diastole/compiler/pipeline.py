@@ -13,6 +13,7 @@ from diastole.compiler.graph.printer import format_graph
 from diastole.compiler.graph.relayout import SUFFIX
 from diastole.compiler.layers import LayerReport, bound_cycles, layer_reports, needed_work
 from diastole.compiler.needs import Needs, total
+from diastole.compiler.nest.printer import format_nests
 from diastole.compiler.options import EFFORTS, Options
 from diastole.compiler.schedule import text
 from diastole.compiler.schedule.learned import CostModel
@@ -25,7 +26,7 @@ from diastole.dsa.hardware import Hardware
 from diastole.dsa.program import Program
 from diastole.sim.timing import Timing, time_program
 
-LEVELS = ("dsl", "graph", "schedule", "asm")
+LEVELS = ("dsl", "graph", "nest", "schedule", "asm")
 _BREADTH = (1, 3, 8)
 """By effort: how many candidates are estimated, relative to effort 0."""
 _TIMED = (0, 6, 24)
@@ -91,12 +92,14 @@ class Compiled:
         return layer_reports(self.workload, self._lowered, self.program, self.timing)
 
     def emit(self, level: str) -> str:
-        """One level of the compiler as text: dsl, graph, schedule or asm."""
+        """One level of the compiler as text: dsl, graph, nest, schedule or asm."""
         match level:
             case "dsl":
                 return format_workload(self.workload)
             case "graph":
                 return format_graph(self._residency.graph, self._residency.banks)
+            case "nest":
+                return format_nests(self._residency.nests)
             case "schedule":
                 return text.format_schedules(
                     (stage.planner.nest, stage.schedule, stage.planner.room.resident)

@@ -21,8 +21,8 @@ SAME_FAMILY = 0.01
 
 def _features(candidate: Candidate) -> list[float]:
     work, cycles = candidate.work, candidate.cycles
-    parts = [*candidate.paths, work.vector, sum(work.transfers), work.fetch]
-    rates = [100 * count / cycles for count in (work.tiles, work.chunks, sum(work.counts))]
+    parts = [*candidate.paths, work.vector_cycles, sum(work.transfer_cycles), work.fetch_cycles]
+    rates = [100 * count / cycles for count in (work.tiles, work.chunks, sum(work.transfers))]
     kept = sum(loop is not None for loop in candidate.schedule.keep) / 10
     return [1.0, *(part / cycles for part in parts), *map(math.log1p, rates), kept]
 

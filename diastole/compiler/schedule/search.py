@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from diastole.compiler.schedule.choices import Choices, Constraints
-from diastole.compiler.schedule.estimate import Estimator, Work
+from diastole.compiler.schedule.estimate import Estimator, Paths, Work
 from diastole.compiler.schedule.plan import DOUBLE, SINGLE, Planner, Refusal, Schedule, Tiling
 from diastole.compiler.schedule.pools import group_buffers
 from diastole.dsa.errors import UserError
@@ -24,7 +24,7 @@ class Candidate:
     cycles: float
     """Estimated."""
     work: Work
-    paths: list[float]
+    paths: Paths
     family: Hashable
     """Equal for candidates that differ in their tile sizes at most."""
 
