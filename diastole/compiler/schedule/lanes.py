@@ -75,7 +75,7 @@ class LaneWork:
             and isinstance(step.out, Slot)
             and any(isinstance(source, Slot) for source in step.sources)
         )
-        written_windows = 1
+        written_windows = max(1, self._read(step.out, spill).windows)
         return _Pass(step.loops, step.reduced, reads, written_windows, half_pace)
 
     def _read(self, location: Location, spill: bool) -> _Read:
