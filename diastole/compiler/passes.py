@@ -18,6 +18,7 @@ from diastole.compiler.graph.mapping import Datapath
 from diastole.compiler.graph.pruning import prune
 from diastole.compiler.graph.slicing import slice_stage
 from diastole.compiler.graph.stages import Graph
+from diastole.compiler.graph.tables import tabulate
 from diastole.compiler.options import Options
 from diastole.dsa.hardware import Hardware
 
@@ -53,6 +54,8 @@ def graph_passes(
         *([_pass(prune)] if options.prune else []),
         # Before layout, so that layout sees all that a stage reads and writes.
         _pass(fuse, compute=options.fuse, pool_points=_pool_points(hardware, options)),
+        # After fusion, which makes the chains of arithmetic that a table can replace.
+        _pass(tabulate),
         # Before layout, so that a stage's name does not depend on the array or on the copies.
         _pass(Graph.named),
         # After fusion, which moves reads later and so decides what a write would destroy.
