@@ -17,12 +17,12 @@ def with_unit_weights(stage: Stage) -> contraction.Form | None:
     """A plain sum of int8 values in array form, as a sum of products with ones."""
     if not stage.reductions or (total := stage.reductions[0]).op is not Combine.ADD:
         return None
-    factor = contraction.int8_factor(total.body, stage.free, total.axes)
-    if factor is None or not isinstance(factor.value, Ref):
-        return None
     ones = gathered("ones", ir.Literal(1), [min(total.axes, key=lambda axis: axis.extent)])
     products = ir.Reduce(Combine.ADD, multiply(total.body, ones), total.axes)
-    return contraction.array_form(stage.with_body(replace(stage.body, {total: products})))
+    weighted = stage.with_body(replace(stage.body, {total: products}))
+    pair = contraction.factors(weighted)
+    plain = pair and isinstance(pair[0].value, Ref) and pair[0].value.tensor.dtype is ir.DType.I8
+    return contraction.array_form(weighted) if plain else None
 
 
 def with_weights_along(stage: Stage, lane: ir.Axis) -> Stage | None:
