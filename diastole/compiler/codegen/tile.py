@@ -62,12 +62,15 @@ class Tile:
         """The loops outside an operand's transfer."""
         return self.tiling.tiled[: self.tiling.levels[operand]]
 
-    def moving(self, value: int, strides: Sequence[int]) -> tuple[int, int]:
-        """An offset and a register for `value + sum(strides * the tile's start)`."""
+    def moving(self, value: int, strides: Sequence[int], moves: Sequence[int]) -> tuple[int, int]:
+        """An offset and a register for `value + sum(strides * the tile's start)`.
+
+        `moves` are for the loops around the stage.
+        """
         tiles = self.tiling.tiles
         value += sum(self.starts[loop] * strides[loop] for loop in self.tiling.tiled)
         return self.assembler.offset(
-            value, [tiles[loop] * strides[loop] for loop in self.repeating]
+            value, [tiles[loop] * strides[loop] for loop in self.repeating], moves
         )
 
     def place(self, access: Access, more_bytes: int = 0) -> tuple[isa.Place, list[int]]:
@@ -80,7 +83,8 @@ class Tile:
         start += sum(shift * stride for shift, stride in zip(access.shift, strides, strict=True))
         around = self.around(number)
         inside = [0 if loop in around else stride for loop, stride in enumerate(strides)]
-        address, register = self.moving(start, inside)
+        moves = () if number in self.planner.moved else self.nest.operands[number].moves
+        address, register = self.moving(start, inside, [size(move) for move in moves])
         return isa.Place(
             address, buffer.first_bank, buffer.bank_count, register, buffer.phase
         ), strides
@@ -93,7 +97,7 @@ class Tile:
             return isa.NO_GUARDS
         made = []
         for guard in source.guards:
-            offset, register = self.moving(guard.offset, guard.strides)
+            offset, register = self.moving(guard.offset, guard.strides, guard.moves)
             strides = padded([guard.strides[loop] * unit for loop, unit in steps], isa.MATRIX_LOOPS)
             per_lane = lane is not None and guard.strides[lane] == 1
             made.append(isa.Guard(offset, guard.bound, strides, per_lane, register))

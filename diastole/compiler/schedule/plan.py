@@ -1,6 +1,5 @@
 """A schedule, and what follows from it on one machine: buffers, banks and array loops."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,7 +16,6 @@ SHARED, SINGLE, DOUBLE = 0, 1, 2
 """Buffer depths. Shared buffers are single ones in the same banks, so their users take turns."""
 FIRST_POOL_PHASE = 2
 """Phase 1 alternates the accumulator's banks."""
-_SHARED_POOL = (SHARED, 0, 0)
 
 
 class Schedule(NamedTuple):
@@ -35,13 +33,16 @@ class Schedule(NamedTuple):
     """Temporaries live in the scratchpad."""
 
 
-class Room(NamedTuple):
+class Capacity(NamedTuple):
     """What the tensors that stay on chip leave to a stage."""
 
     resident: tuple[bool, ...]
     """By operand."""
     runs: tuple[int, ...]
     """The lengths of the runs of free banks, shortest first."""
+
+
+Room = Capacity
 
 
 class Refusal(NamedTuple):
@@ -51,18 +52,6 @@ class Refusal(NamedTuple):
     loops: tuple[int, ...]
     too_many_loops: bool = False
     """Only a tile of one step helps then, and the first of `loops` loses least by it."""
-
-
-@dataclass(frozen=True, slots=True)
-class Pool:
-    """Buffers that lie side by side in `banks` banks, twice over if `depth` is 2."""
-
-    operands: tuple[int, ...]
-    uses: frozenset[Use]
-    banks: int
-    depth: int
-    spilled: bool = False
-    """The temporaries lie behind them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,16 +79,14 @@ class Tiling:
 
 
 class Planner:
-    """Checks schedules of one nest in one room."""
+    """Checks schedules of one nest within one capacity."""
 
-    def __init__(self, nest: Nest, room: Room, hardware: Hardware) -> None:
-        self.nest, self.room, self.hardware = nest, room, hardware
+    def __init__(self, nest: Nest, capacity: Capacity, hardware: Hardware) -> None:
+        self.nest, self.capacity, self.hardware = nest, capacity, hardware
+        self.room = capacity
         self.extents = tuple(loop.extent for loop in nest.loops)
-        self.moved = [number for number, stays in enumerate(room.resident) if not stays]
+        self.moved = [number for number, stays in enumerate(capacity.resident) if not stays]
         """The operands that have buffers."""
-        ports = [list(Use).index(operand.use) for operand in nest.operands]
-        self._ports = ports, [max(port, 1) for port in ports]
-        """Which operands may share a pool: apart, and with the array's two paired."""
         self._footprints: dict[tuple[int, ...], Footprint] = {}
 
     def contiguous(self, operand: int) -> int | None:
@@ -161,7 +148,7 @@ class Planner:
         return ArrayWork(self.nest, tiling.tiles, tiling.array, self.hardware).total()
 
     def _natural_level(self, operand: int, tiled: Sequence[int]) -> int:
-        if self.room.resident[operand]:
+        if self.capacity.resident[operand]:
             return 0
         strides = self.nest.operands[operand].strides
         return next((n for n in range(len(tiled), 0, -1) if strides[tiled[n - 1]]), 0)
@@ -178,10 +165,10 @@ class Planner:
         key = (number, *[tiles[loop] if loop in around else 0 for loop in operand.loops])
         if key not in self._footprints:
             extents = self.covered(number, tiles, around)
-            if self.room.resident[number]:
-                found = footprint.resident(operand)
-            elif operand.packed:
+            if operand.packed:
                 found = footprint.packed(operand, extents, self.contiguous(number))
+            elif self.capacity.resident[number]:
+                found = footprint.resident(operand)
             else:
                 # A small scratchpad has no room for gaps, and a store must not write them.
                 most = min(self.hardware.bus_bytes, self.hardware.bank_bytes // 256)
@@ -203,51 +190,6 @@ class Planner:
             if len(used) > most:
                 return _too_many_loops("vector", used, tiles)
         return None
-
-    def pools(self, schedule: Schedule, tiling: Tiling) -> list[Pool] | Refusal:
-        """Group the buffers so that engines that work at once never share a bank."""
-        operands, bank_bytes = self.nest.operands, self.hardware.bank_bytes
-        groups: dict[tuple[int, int, int], list[int]] = {}
-        for number in self.moved:
-            level = tiling.levels[number]
-            depth = min(schedule.buffers[number], DOUBLE if level else SINGLE)
-            port = self._ports[schedule.paired][number]
-            key = (depth, port, level * (depth == DOUBLE)) if depth else _SHARED_POOL
-            groups.setdefault(key, []).append(number)
-        spilled = 4 * sum(itertools.compress(tiling.slot_sizes, tiling.spilled))
-        if spilled:
-            groups.setdefault(_SHARED_POOL, [])
-        sizes = tiling.buffer_bytes
-        pools = []
-        for key, members in groups.items():
-            spills = spilled > 0 and key == _SHARED_POOL
-            banks = -(
-                -(sum([sizes[number] for number in members]) + spills * spilled) // bank_bytes
-            )
-            uses = frozenset([operands[number].use for number in members])
-            pools.append(Pool(tuple(members), uses, banks, max(key[0], SINGLE), spills))
-        pools.sort(key=lambda pool: -pool.banks * pool.depth)
-        doubles = sum([pool.depth == DOUBLE for pool in pools])
-        if doubles <= isa.PHASES - FIRST_POOL_PHASE and fit(pools, self.room.runs) is not None:
-            return pools
-        needed = sum([pool.banks * pool.depth for pool in pools])
-        largest = max(self.moved, key=sizes.__getitem__, default=None)
-        blamed = range(len(self.extents)) if largest is None or spilled else operands[largest].loops
-        runs = " + ".join(map(str, self.room.runs)) or "0"
-        return Refusal(f"it needs {needed} scratchpad banks and {runs} are free", tuple(blamed))
-
-
-def fit(pools: Sequence[Pool], runs: Sequence[int]) -> list[int] | None:
-    """The run of banks that takes each pool: the first with room."""
-    left, chosen = list(runs), []
-    for pool in pools:
-        need = pool.banks * pool.depth
-        run = next((number for number, banks in enumerate(left) if banks >= need), None)
-        if run is None:
-            return None
-        left[run] -= need
-        chosen.append(run)
-    return chosen
 
 
 def _too_many_loops(kind: str, loops: Sequence[int], tiles: Sequence[int]) -> Refusal:
