@@ -9,6 +9,7 @@ import cloudpickle
 import numpy as np
 
 from diastole.compiler.dsl import ir
+from diastole.compiler.dsl.ranges import Bounded, tensor_bounds
 from diastole.compiler.dsl.workload import Workload
 from diastole.loop.workers.base import Evaluators
 
@@ -26,7 +27,10 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             named = {key: getattr(value, key) for key in kept}
             return _workload, (value.tensors, value.outputs, named)
         if isinstance(value, ir.Constant):
-            make = value.make if self._lazy else functools.partial(np.asarray, value.data)
+            make = value.make
+            if not self._lazy:
+                # The compiler reads a constant's bounds, so cycles would change without them.
+                make = Bounded(functools.partial(np.asarray, value.data), tensor_bounds(value))
             constant = functools.partial(ir.Constant, layer=value.layer, prunable=value.prunable)
             return constant, (value.name, value.shape, value.dtype, make)
         return super().reducer_override(value)
