@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from diastole import dsl
+from diastole.compiler.dsl import scopes
 from diastole.compiler.host import run_with_host
 from diastole.compiler.importers.floating.evaluation import in_sequence
 from diastole.compiler.importers.floating.graph import Graph, Value
@@ -19,6 +20,7 @@ from diastole.compiler.importers.floating.weights import Rounded
 
 _MOST_CHECKED = 32
 _CHECK_BUDGET_MACS = 8e9
+_CHECK_BUDGET_TENSORS = 100_000
 _MOST_LISTED_PARTS = 8
 _MOST_LISTED_LAYERS = 5
 
@@ -41,9 +43,16 @@ class OutputError:
 
 
 def samples_to_check(samples: list[Sample], workload: dsl.Workload) -> list[Sample]:
-    """The first samples: as many as take a few seconds, but at least two."""
+    """The first samples: as many as take seconds, but at least two.
+
+    A model with state gets more if it is small, since a stream often starts with silence.
+    """
+    most = _MOST_CHECKED
+    if workload.updates:
+        tensors_per_run = sum(scopes.repetitions(workload.tensors).values())
+        most = max(most, _CHECK_BUDGET_TENSORS // tensors_per_run)
     affordable = int(_CHECK_BUDGET_MACS / max(workload.macs, 1))
-    return samples[: min(max(affordable, 2), _MOST_CHECKED)]
+    return samples[: min(max(affordable, 2), most)]
 
 
 def output_errors(

@@ -90,9 +90,10 @@ def _arithmetic(forms: IntegerForms, value: Value, name: str, a: Value, b: Value
     if b.is_constant and name in ("mul", "div"):
         factor = forms.real(b).offset
         return _affine(forms, a, factor if name == "mul" else 1 / factor, Linear((), ()))
-    if name in ("mul", "div"):
-        kernel = kernels.product if name == "mul" else kernels.quotient
-        return kernel(value.layer, forms.stored(a), forms.stored(b))
+    if name == "mul":
+        return kernels.product(value.layer, forms.at_full_width(a), forms.at_full_width(b))
+    if name == "div":
+        return kernels.quotient(value.layer, forms.stored(a), forms.stored(b))
     if (bound := b.scalar) is not None:
         ops.require(not math.isnan(bound), "it clamps to NaN")
         ends = (bound, math.inf) if name == "max" else (-math.inf, bound)
@@ -109,9 +110,9 @@ def _sum(forms: IntegerForms, value: Value, a: Value, b: Value, sign: float) -> 
     # int16 activations both may, since a sum of squares needs twice the bits of its root.
     both_accumulate = left.accumulated and right.accumulated and not forms.grids.all_wide
     if len(right.terms) > _MOST_TERMS // 2 or both_accumulate:
-        right = forms.stored(b).linear()
+        right = forms.at_full_width(b).linear()
     if len(left.terms) + len(right.terms) > _MOST_TERMS:
-        left = forms.stored(a).linear()
+        left = forms.at_full_width(a).linear()
     total = left.plus(right.times(np.asarray(sign)))
     return total if total.accumulated else replace(total, layer=value.layer)
 

@@ -1,13 +1,13 @@
-"""Which values keep 16 bits, and the grid that each value is rounded onto."""
+"""The grid that each value is rounded onto."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from diastole import dsl
-from diastole.compiler.importers.floating import ops
+from diastole.compiler.importers.floating import ops, widths
 from diastole.compiler.importers.floating.boundary import WHOLE_NUMBERS, host_type
-from diastole.compiler.importers.floating.graph import Graph, Looped, State, Value
+from diastole.compiler.importers.floating.graph import Graph, State, Value
 from diastole.compiler.importers.floating.linear import Range, grid_for, span_of
 from diastole.compiler.importers.floating.ops import require
 
@@ -15,6 +15,8 @@ ASSUMED_SPAN = (-3.0, 5.0)
 """Stands in for calibration. It is lopsided so that zero points cost what real ones would."""
 _WIDE_HEADROOM = 2
 """int16 can spare a bit for inputs that go beyond the calibration samples."""
+_ACCUMULATOR_HEADROOM = 128
+"""A sum that runs for longer than the calibration did may go on growing."""
 _SIXTEEN_BITS = ("int16", "uint16")
 
 
@@ -35,12 +37,17 @@ class Grids:
         self._asked: dict[Value, frozenset[dsl.Quantization]] = {}
         self._wide: set[Value] = set()
         self._states: dict[Value, State] = {}
+        self._accumulating: dict[Value, State] = {}
         self._state_grids: dict[State, dsl.Quantization] = {}
-        self._indexed_rows = _indexed_rows(graph)
+        self._indexed_rows = widths.indexed_rows(graph)
         for part in graph.with_loop_bodies():
             self._asked |= _asked_grids(part)
-            self._wide |= _wide_values(part)
-            self._states |= {x: state for state in part.states for x in (state.before, state.after)}
+            self._wide |= widths.wide_values(part)
+            for state in part.states:
+                self._states |= dict.fromkeys((state.before, state.after), state)
+                if not (self.asked(state.before) or _integer_type(state)):
+                    way = widths.accumulating_values(part, state)
+                    self._accumulating |= dict.fromkeys(way, state)
 
     @property
     def calibrated(self) -> bool:
@@ -51,11 +58,16 @@ class Grids:
         return value in self._indexed_rows
 
     def dtype(self, value: Value) -> dsl.DType:
-        if value in self._states:
+        """int8 or int16, which every operator can read."""
+        if value in self._states and value not in self._accumulating:
             return self.of_state(self._states[value]).dtype
         if asked := self.asked(value):
             return asked.dtype
         return dsl.i16 if self.all_wide or value in self._wide or self.is_index(value) else dsl.i8
+
+    def accumulator(self, value: Value) -> dsl.Quantization | None:
+        """The int32 grid that `value` keeps through sums, products and moves, if it has one."""
+        return self.of_state(self._accumulating[value]) if value in self._accumulating else None
 
     def asked(self, value: Value) -> dsl.Quantization | None:
         """The grid that the model is about to put `value` on, if it is."""
@@ -96,7 +108,7 @@ class Grids:
                 "on the accelerator. Make them an input of the model",
             )
             return WHOLE_NUMBERS["int16"]
-        if value in self._states and dtype is self.dtype(value):
+        if value in self._states and dtype is self.of_state(self._states[value]).dtype:
             grid = self.of_state(self._states[value])
         else:
             grid = grid_for(self.span(value, bounds, wide=dtype is not dsl.i8), dtype)
@@ -125,12 +137,19 @@ class Grids:
         return None
 
     def _fitted_to(self, state: State) -> dsl.Quantization:
-        if isinstance(op := state.before.op, ops.Carried) and op.integer_type:
-            return WHOLE_NUMBERS.get(op.integer_type, WHOLE_NUMBERS["int16"])
-        wide = self.all_wide or state.before in self._wide
+        if integer_type := _integer_type(state):
+            return WHOLE_NUMBERS.get(integer_type, WHOLE_NUMBERS["int16"])
         ends = [end for x in (state.before, state.after) for end in self.span(x, None)]
         span = min(ends), max(ends)
-        return grid_for(_with_headroom(span), dsl.i16) if wide else grid_for(span, dsl.i8)
+        if state.before in self._accumulating:
+            return grid_for((0, _ACCUMULATOR_HEADROOM * max(-span[0], span[1])), dsl.i32)
+        if self.all_wide or state.before in self._wide:
+            return grid_for(_with_headroom(span), dsl.i16)
+        return grid_for(span, dsl.i8)
+
+
+def _integer_type(state: State) -> str | None:
+    return state.before.op.integer_type if isinstance(state.before.op, ops.Carried) else None
 
 
 def _with_headroom(span: Range) -> Range:
@@ -182,75 +201,3 @@ def _quantizer_grid(value: Value) -> frozenset[dsl.Quantization]:
     return frozenset(
         dsl.Quantization(scale, zero + whole.zero_point, whole.dtype) for scale, zero in pairs
     )
-
-
-def _indexed_rows(graph: Graph) -> dict[Value, int]:
-    """For each value that indices are made from by whole-number arithmetic, the most rows."""
-    rows: dict[Value, int] = {}
-    for value in reversed(graph.values):
-        scales = value.applies("mul") and any(x.is_constant for x in value.inputs)
-        whole = scales or value.applies("add", "sub", "max", "min", "where")
-        if isinstance(value.op, ops.Gather):
-            found = list(zip(value.inputs[1:], value.inputs[0].shape, strict=False))
-        elif value in rows and (whole or isinstance(value.op, ops.Move | ops.Concat)):
-            found = [(operand, rows[value]) for operand in value.inputs]
-        else:
-            continue
-        for operand, count in found:
-            rows[operand] = max(count, rows.get(operand, 0))
-    return rows
-
-
-def _on_array(value: Value) -> bool:
-    return isinstance(value.op, ops.Conv | ops.MatMul)
-
-
-def _upstream(seeds: list[Value], admits: Callable[[Value], bool]) -> set[Value]:
-    """`seeds` and what they are made from, as far back as the array's results."""
-    found: set[Value] = set()
-    while seeds:
-        value = seeds.pop()
-        if value not in found and admits(value):
-            found.add(value)
-            if not _on_array(value):
-                seeds.extend(value.inputs)
-    return found
-
-
-def _is_delay_line(graph: Graph, state: State) -> bool:
-    """Whether a state is only moved about and read by the array, so that no error builds up."""
-    holders = {state.before}
-    for value in graph.values:
-        if not _on_array(value) and not holders.isdisjoint(value.inputs):
-            if not isinstance(value.op, ops.Move | ops.Pad | ops.Concat):
-                return False
-            holders.add(value)
-    return True
-
-
-def _wide_values(graph: Graph) -> set[Value]:
-    """Values on their way to something that eight bits would spoil.
-
-    A residual stream stays wide up to its normalization, and a state that accumulates stays wide
-    throughout. Outputs, scores, divisors, a loop's sequences and what the model rounds later are
-    wide too, but only back to the last value that the array reads anyway.
-    """
-    streams = [value.inputs[0] for value in graph.values if isinstance(value.op, ops.Normalize)]
-    for state in graph.states:
-        if not _is_delay_line(graph, state):
-            streams += [state.before, state.after]
-    ends = [output.value for output in graph.outputs]
-    for value in graph.values:
-        divides = value.applies("div") and not value.inputs[1].is_constant
-        ranks = isinstance(value.op, ops.Reduce) and value.op.kind == "argmax"
-        if (
-            divides
-            or ranks
-            or isinstance(value.op, ops.Softmax | ops.Quantize | ops.Hosted | Looped)
-        ):
-            ends.extend(value.inputs)
-
-    def is_off_array(value: Value) -> bool:
-        return not any(map(_on_array, graph.consumers[value]))
-
-    return _upstream(streams, lambda _: True) | _upstream(ends, is_off_array)

@@ -66,6 +66,13 @@ class IntegerForms:
             self._stored[value, dtype] = self.rounded(value, real, grid)
         return self._stored[value, dtype]
 
+    def at_full_width(self, value: Value) -> Stored:
+        """As `stored`, for a reader that can also take the int32 of an accumulating state."""
+        if (grid := self.grids.accumulator(value)) is None:
+            return self.stored(value)
+        self._stored[value, grid.dtype] = self.onto(value, grid)
+        return self._stored[value, grid.dtype]
+
     def for_array(self, value: Value, most_steps: int | None = None) -> Stored:
         """`value` as an operand of a product. An int16 stays within `most_steps` of zero."""
         held = self.real(value).grid()
@@ -101,7 +108,7 @@ class IntegerForms:
         reals = [self.real(part) for part in parts]
         held = list(dict.fromkeys(real.grid() for real in reals))
         grid = held[0] if len(held) == 1 else self.grids.of_state_within(value, held)
-        if grid is None:
+        if (grid := self.grids.accumulator(value) or grid) is None:
             bounds = [self.bounds(real) for real in reals]
             ends = [end for pair in bounds if pair for end in pair]
             grid = self.grids.grid(value, (min(ends), max(ends)) if all(bounds) else None)

@@ -128,7 +128,7 @@ def moved(name: str, op: ops.Op, shape: Shape, x: dsl.Tensor, fill: int = 0) -> 
 def product(name: str, a: Stored, b: Stored) -> Linear:
     a_zero, b_zero = a.grid.zero_point, b.grid.zero_point
     reach = a.reach * b.reach
-    drop = max(reach.bit_length() - 31, 0)
+    drop = max((reach - 1).bit_length() - 31, 0)
 
     def element(x: dsl.Value, y: dsl.Value) -> dsl.Value:
         return dsl.scale(x - a_zero, y - b_zero, drop) if drop else (x - a_zero) * (y - b_zero)

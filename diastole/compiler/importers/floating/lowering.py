@@ -91,7 +91,7 @@ class Lowering:
         self.forms.define(value, result)
         repeats_work = readers > 1 and isinstance(result, Linear) and not result.shareable
         if repeats_work and not self._grids.is_index(value):
-            self.forms.define(value, self.forms.stored(value))
+            self.forms.define(value, self.forms.at_full_width(value))
 
     def _lower(self, value: Value) -> Linear | Stored | Flags:
         forms, op, name, shape, x = self.forms, value.op, value.layer, value.shape, value.inputs[0]
@@ -264,7 +264,7 @@ class Lowering:
         move = partial(kernels.moved, name, op, shape)
         if postponed and isinstance(op, ops.Move) and (unrounded := real.moved(op, move)):
             return unrounded
-        stored = forms.stored(x)
+        stored = forms.at_full_width(x)
         return Stored(move(stored.tensor), stored.grid)
 
     def _concat(self, value: Value, axis: int) -> Linear | Stored:

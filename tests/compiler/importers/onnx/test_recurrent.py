@@ -10,6 +10,7 @@ from diastole.compiler.importers.onnx.importer import import_onnx
 from diastole.dsa.errors import UserError
 from tests.compiler.importers.onnx.models import (
     Net,
+    only,
     reference,
     relative_error,
     run,
@@ -99,7 +100,7 @@ def streaming(n):
 @pytest.mark.parametrize(("activations", "limit"), [("int8", 0.03), ("int16", 0.01)])
 def test_state_is_calibrated_in_sequence_and_carried_from_run_to_run(activations, limit, tmp_path):
     net = Net()
-    path, frames = net.save(streaming(net), tmp_path), net.samples(60)
+    path, frames = net.save(streaming(net), tmp_path), net.samples(40)
     samples = np.array([frame["x"] for frame in frames])
     workload = import_onnx(
         path, state={"*_out": "*_in"}, calibrate=samples, activations=activations
@@ -108,13 +109,25 @@ def test_state_is_calibrated_in_sequence_and_carried_from_run_to_run(activations
     oracle, accelerator = reference(path), partial(workload.evaluate, state={})
     carried = {name: np.zeros_like(x) for name, x in frames[0].items() if name != "x"}
     actual, expected = [], []
-    for x in samples[:32]:
+    for x in samples:
         outputs = oracle({"x": x, **carried})
         carried = {name: outputs[name.replace("_in", "_out")] for name in carried}
         expected.append(outputs["y"])
         actual.append(run(workload, {"x": x}, accelerator)["y"])
     assert relative_error(actual, expected) < limit
     assert workload.error == pytest.approx(relative_error(actual, expected), rel=1e-3)
+
+
+def test_a_state_that_sums_keeps_small_steps_beside_a_large_total(tmp_path):
+    net = Net()
+    total = net.Add(net.input(2, name="total"), net.input(2, name="x"))
+    path = net.save([net.Tanh(total), total], tmp_path)
+    steps = np.tile(np.float32([100, 0.02]), (40, 1))
+    workload = import_onnx(path, state={total: "total"}, calibrate=steps[:10], activations="int16")
+    accelerator = partial(workload.evaluate, state={})
+    actual = [only(run(workload, {"x": x}, accelerator)) for x in steps]
+    # Steps of 0.02 are rounded once, on the input's grid, and not again on that of the total.
+    np.testing.assert_allclose(actual, np.tanh(steps.cumsum(0)), rtol=0.15)
 
 
 @pytest.mark.parametrize(
