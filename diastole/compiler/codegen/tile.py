@@ -62,18 +62,26 @@ class Tile:
         """The loops outside an operand's transfer."""
         return self.tiling.tiled[: self.tiling.levels[operand]]
 
-    def moving(self, value: int, strides: Sequence[int], moves: Sequence[int]) -> tuple[int, int]:
+    def moving(
+        self,
+        value: int,
+        strides: Sequence[int],
+        moves: Sequence[int] = (),
+        inner: Sequence[int] = (),
+    ) -> tuple[int, int]:
         """An offset and a register for `value + sum(strides * the tile's start)`.
 
-        `moves` are for the loops around the stage.
+        `moves` are for the loops around the stage, and `inner` for repeats within the tile.
         """
         tiles = self.tiling.tiles
         value += sum(self.starts[loop] * strides[loop] for loop in self.tiling.tiled)
         return self.assembler.offset(
-            value, [tiles[loop] * strides[loop] for loop in self.repeating], moves
+            value, [tiles[loop] * strides[loop] for loop in self.repeating] + list(inner), moves
         )
 
-    def place(self, access: Access, more_bytes: int = 0) -> tuple[isa.Place, list[int]]:
+    def place(
+        self, access: Access, more_bytes: int = 0, inner: Sequence[int] = ()
+    ) -> tuple[isa.Place, list[int]]:
         """Where the tile's first element is on chip, and the bytes per element along each loop."""
         number = access.operand
         shape, buffer = self.tiling.footprints[number], self.buffers[number]
@@ -84,7 +92,7 @@ class Tile:
         around = self.around(number)
         inside = [0 if loop in around else stride for loop, stride in enumerate(strides)]
         moves = () if number in self.planner.moved else self.nest.operands[number].moves
-        address, register = self.moving(start, inside, [size(move) for move in moves])
+        address, register = self.moving(start, inside, [size(move) for move in moves], inner)
         return isa.Place(
             address, buffer.first_bank, buffer.bank_count, register, buffer.phase
         ), strides

@@ -9,6 +9,7 @@ from diastole.compiler.dsl import ir
 from diastole.compiler.dsl.indices import axes_of, interval, is_affine
 from diastole.compiler.graph.stages import (
     Begin,
+    ByRows,
     Chain,
     End,
     Graph,
@@ -128,6 +129,10 @@ def _kind_problems(stage: Stage) -> Iterator[str]:
             fits = among(kind.lanes + kind.source, stage.axes)
             if not isinstance(stage.body, Ref) or stage.body.guards:
                 yield "is on the transposer, and is no plain copy"
+        case ByRows():
+            fits = among(kind.lanes + kind.rows, stage.axes)
+            if not isinstance(stage.body, Ref) or stage.body.guards:
+                yield "moves rows, and is no plain copy"
         case _:
             assert_never(kind)
     if not fits:

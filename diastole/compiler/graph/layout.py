@@ -17,6 +17,7 @@ from diastole.compiler.graph.chains import grow, runs_along, widened
 from diastole.compiler.graph.folding import fold_subexpressions
 from diastole.compiler.graph.mapping import Datapath
 from diastole.compiler.graph.stages import (
+    ByRows,
     Chain,
     Graph,
     Kind,
@@ -98,6 +99,8 @@ class _Planner:
         self.datapath, self.forms = datapath, forms
 
     def place(self, stage: Stage, stationary: str = "", insist: bool = False) -> list[Stage]:
+        if isinstance(stage.kind, ByRows):
+            return [stage]
         form = self.forms[stage] if stage in self.forms else contraction.array_form(stage)
         if form is None and insist:
             raise UserError(

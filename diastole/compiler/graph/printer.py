@@ -8,6 +8,7 @@ from diastole.compiler.dsl import ir
 from diastole.compiler.graph import affine
 from diastole.compiler.graph.stages import (
     Begin,
+    ByRows,
     Chain,
     Graph,
     OnArray,
@@ -46,6 +47,10 @@ def _engine(stage: Stage) -> tuple[str, dict[str, Chain]]:
             return "array, filter mode", {"lanes": kind.lanes, "taps": taps}
         case OnTransposer():
             return "vector engine", {"lanes": kind.lanes, "from": kind.source}
+        case ByRows():
+            source = repr(kind.offsets.tensor.name) if isinstance(kind.offsets, Ref) else "a list"
+            verb = "stores" if kind.scatters else "loads"
+            return f"{verb} at offsets from {source}", {"lanes": kind.lanes, "rows": kind.rows}
     assert_never(kind)
 
 

@@ -2,7 +2,7 @@
 
     Graph = (Stage | Begin(count, counter) ... End)...
     Stage = out[axes] <- Expr, with at most one reduction inside another, and its Kind
-    Kind  = OnVector | OnArray | OnFilter | OnTransposer
+    Kind  = OnVector | OnArray | OnFilter | OnTransposer | ByRows
     Expr  = Literal | Ref | Binary | Scale | Select | Lookup | Reduce
 
 Here a tensor is only storage: a stage says what is in it. No axis or dimension has extent 1, no
@@ -137,7 +137,22 @@ class OnTransposer:
     """Contiguous in the source."""
 
 
-Kind: TypeAlias = OnVector | OnArray | OnFilter | OnTransposer
+@dataclass(frozen=True)
+class ByRows:
+    """A copy in which an offset is added to the address of each row. No pass may rewrite it."""
+
+    lanes: Chain
+    """Within a row."""
+    rows: Chain
+    offsets: Ref | tuple[int, ...]
+    """In bytes, for each row: read at run time, or known."""
+    grain_bytes: int
+    """Every offset is a multiple of it."""
+    scatters: bool = False
+    """Whether the offsets move the result, and not the source."""
+
+
+Kind: TypeAlias = OnVector | OnArray | OnFilter | OnTransposer | ByRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +175,9 @@ class Stage:
 
     @cached_property
     def refs(self) -> tuple[Ref, ...]:
-        return tuple(node for node in self.nodes if isinstance(node, Ref))
+        """All that it reads."""
+        offsets = (self.kind.offsets,) if isinstance(self.kind, ByRows) else ()
+        return tuple(node for node in (*self.nodes, *offsets) if isinstance(node, Ref))
 
     @cached_property
     def reductions(self) -> tuple[ir.Reduce, ...]:
@@ -246,6 +263,12 @@ class Graph:
     def pinned(self) -> frozenset[ir.Tensor]:
         """Tensors that no pass may remove."""
         return self.states | frozenset(self.outputs.values())
+
+    @cached_property
+    def external(self) -> frozenset[ir.Tensor]:
+        """Tensors that cannot stay on chip, since only transfers take offsets."""
+        copies = [(stage, stage.kind) for stage in self.stages if isinstance(stage.kind, ByRows)]
+        return frozenset(s.out if kind.scatters else s.refs[0].tensor for s, kind in copies)
 
     @cached_property
     def reported_layers(self) -> dict[Stage, str]:

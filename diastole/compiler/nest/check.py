@@ -45,7 +45,9 @@ def _shape_problems(nest: Nest) -> Iterator[str]:
 def _operand_problems(nest: Nest) -> Iterator[str]:
     guarded = {number for number, _ in nest.guards}
     for number, operand in enumerate(nest.operands):
-        if not (operand.packed or number in guarded or _stays_inside(nest, operand)):
+        if not (
+            operand.packed or operand.rows or number in guarded or _stays_inside(nest, operand)
+        ):
             yield f"goes out of range in {operand.name!r}"
     for access in nest.accesses:
         operand = nest.operands[access.operand]

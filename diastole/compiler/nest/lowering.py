@@ -14,6 +14,7 @@ from diastole.compiler.graph.chains import MOST_GUARD_STRIDE, grow, guard_along
 from diastole.compiler.graph.mapping import Datapath
 from diastole.compiler.graph.stages import (
     Begin,
+    ByRows,
     Chain,
     Graph,
     OnArray,
@@ -36,6 +37,7 @@ from diastole.compiler.nest.nest import (
     Operand,
     Product,
     Role,
+    Rows,
     Slide,
     Slot,
     Transposition,
@@ -49,6 +51,7 @@ MOST_HALO_ELEMENTS = 64
 """Reads of one tensor share a buffer if they lie in a box this small, as a stencil's do."""
 STAGING_REUSE = 4
 MOST_NAME_LETTERS = 32
+ROW_DISTANCE = 1 << 40
 
 
 def lower(graph: Graph, datapath: Datapath) -> tuple[Nest, ...]:
@@ -69,6 +72,8 @@ def _sides(stage: Stage, datapath: Datapath) -> dict[Chain, int]:
             sides[kind.lanes] = datapath.cols
         case OnTransposer():
             sides = {kind.lanes: datapath.lanes, kind.source: datapath.lanes}
+        case ByRows():
+            sides = {kind.rows: 1, kind.lanes: datapath.lanes}
         case _:
             assert_never(kind)
     return {chain: unit for chain, unit in sides.items() if chain}
@@ -159,7 +164,33 @@ class _Lowering:
             case OnTransposer():
                 self._access(self.stage.refs[0], Use.VECTOR)
                 return Transposition(self.loop_of[kind.lanes[0]], self.loop_of[kind.source[0]])
+            case ByRows():
+                self._displace(kind)
+                return Lanewise()
         assert_never(kind)
+
+    def _displace(self, kind: ByRows) -> None:
+        """Give a copy's source or result its offsets."""
+        stage, loop = self.stage, self.loop_of[kind.rows[0]] if kind.rows else None
+        offsets = kind.offsets
+        source = self._access(offsets, Use.VECTOR).operand if isinstance(offsets, Ref) else offsets
+        ref, use = stage.refs[0], Use.VECTOR
+        if kind.scatters:
+            self._access(ref, use)
+            ref, use = stage.target, Use.RESULT
+        # With rows this far apart, each gets a place of its own in the buffer.
+        strides = {**ref.strides, **dict.fromkeys(kind.rows, ROW_DISTANCE)}
+        operand = Operand(
+            ref.tensor.name,
+            ref.tensor,
+            use,
+            bits=8 * ref.tensor.dtype.size_bytes,
+            offset=ref.flat.offset,
+            strides=self._along_loops(strides),
+            halo=self.zeros,
+            rows=Rows(loop, source, kind.grain_bytes),
+        )
+        self.accesses[ref, use] = Access(self._add(operand), self.zeros)
 
     def _factors(self) -> tuple[Access, Access]:
         x, w = contraction.operands(self.stage)

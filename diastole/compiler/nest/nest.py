@@ -49,6 +49,16 @@ class Loop:
 
 
 @dataclass(frozen=True)
+class Rows:
+    """Where an operand's rows lie in external memory. Its stride along `loop` means nothing."""
+
+    loop: int | None
+    offsets: int | tuple[int, ...]
+    """In bytes: the number of the operand that holds them, or their values."""
+    grain_bytes: int
+
+
+@dataclass(frozen=True)
 class Operand:
     """A tensor as one buffer sees it. Strides and offsets count elements."""
 
@@ -66,6 +76,7 @@ class Operand:
     ref: Ref | None = field(default=None, compare=False)
     moves: tuple[int, ...] = ()
     """For each iteration of the graph's loops around the stage, outermost first. Or empty."""
+    rows: Rows | None = None
 
     def size_bytes(self, elements: int) -> int:
         """The bytes of so many elements. A stride or an offset converts in the same way."""

@@ -67,6 +67,9 @@ class _Printer:
         where = f"at {self._linear(operand.offset, operand.strides, operand.moves)}"
         if operand.packed:
             where = f"packed by {self._loops(operand.loops) or 'nothing'}"
+        elif operand.rows:
+            strides = [0 if n == operand.rows.loop else s for n, s in enumerate(operand.strides)]
+            where = f"at {self._linear(operand.offset, strides)} + its row's offset"
         return f"operand {operand.name}: {operand.bits} bits, {where}  ({operand.use})"
 
     def _location(self, location: Location) -> str:

@@ -73,10 +73,6 @@ class Tiling:
     accumulator_banks: int
     array: ArrayLoops
 
-    @property
-    def stream(self) -> tuple[tuple[int, ...], ...]:
-        return self.array.stream
-
 
 class Planner:
     """Checks schedules of one nest within one capacity."""
@@ -119,7 +115,7 @@ class Planner:
         levels, hoisted, footprints = [], [], []
         for number, operand in enumerate(nest.operands):
             level = natural = self._natural_level(number, tiled)
-            if (kept := schedule.keep[number]) is not None:
+            if (kept := schedule.keep[number]) is not None and not operand.rows:
                 around = schedule.order[: schedule.order.index(kept)]
                 level = min(level, sum(trips[loop] > 1 for loop in around))
             levels.append(level)
