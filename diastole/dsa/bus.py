@@ -56,7 +56,6 @@ PACED_STORE_CYCLES = 2
 SET_REGISTER_CYCLES = 1 + READ_CYCLES
 """From the store engine's acceptance of a `SetRegister` to its end."""
 
-_SYSTEM_STEPS = 1 << 20
 _SLOT_CYCLES = 2
 """A burst's slot is free a cycle after its answer, and a schedule rounds down by up to one."""
 
@@ -96,9 +95,9 @@ def longest_burst_beats(hardware: Hardware) -> int:
 
 def rate(memory: Memory, hardware: Hardware) -> Rate:
     """The bandwidth of `memory` through the bus, which moves at most a beat a cycle."""
-    steps = BANDWIDTH_STEPS if hardware.system is None else _SYSTEM_STEPS
-    bytes_per_cycle = min(memory.bytes_per_cycle, hardware.bus_bytes)
-    return Rate(hardware.bus_bytes * steps, round(bytes_per_cycle * steps))
+    if hardware.system is None:
+        return Rate(hardware.bus_bytes * BANDWIDTH_STEPS, hardware.bandwidth_steps)
+    return Rate(max(TICKS, round(TICKS * hardware.bus_bytes / memory.bytes_per_cycle)), TICKS)
 
 
 def pace(memory: Memory, hardware: Hardware) -> Pace:
@@ -252,8 +251,7 @@ def _transfers(
 ) -> Iterator[tuple[int, isa.Transfer, _Starts]]:
     """Each transfer with its index, and where its runs start over all the repeats around it."""
     advances, from_data = _advances(instructions), runtime_registers(instructions)
-    registers = [0] * isa.REGISTERS
-    """Their values in the first iteration of every open repeat."""
+    registers = [0] * isa.REGISTERS  # As they are in the first iteration of every open repeat.
     repeats: list[tuple[int, list[int]]] = []
     for index, instruction in enumerate(instructions):
         if isinstance(instruction, isa.Transfer) and instruction.register in from_data:

@@ -10,24 +10,12 @@ from diastole.dsa.system import BUFFERS, Memory, System
 from diastole.dsa.system_file import SYSTEMS, apply_system
 from diastole.sim.timing import time_program
 from diastole.sim.verilator.harness import Fault, Job, run_many
-from tests.machines import SMALL, TINY
+from tests.machines import SMALL
 from tests.random_programs import random_program
 from tests.sim.campaign import check, differences
-from tests.sim.random_transfers import random_system, random_transfers
+from tests.sim.random_transfers import PACED, random_system, random_transfers
 from tests.sim.test_session import SAMPLES, SUMS, running_sum
 
-PACED = TINY.replace(
-    queue_depth=4,
-    clock_gating=True,
-    single_port_queues=True,
-    weight_coding=True,
-    runtime_addresses=True,
-    paced_bursts=True,
-    ordered_bus=True,
-    max_burst_beats=16,
-    axi_address_bits=44,
-)
-"""Every feature of the bus, on the smallest array."""
 OTHERS = {
     "longest-bursts": PACED.replace(bus_bytes=8, max_burst_beats=256, single_port_queues=False),
     "single-beats": PACED.replace(max_burst_beats=1, queue_depth=2, axi_address_bits=64),

@@ -13,6 +13,20 @@ from diastole.dsa import coding, isa
 from diastole.dsa.isa import Place, Region, Span, Storage, Stream
 from diastole.dsa.program import Program, Slot
 from diastole.dsa.system import BUFFERS, WRITTEN_BUFFERS, Memory, System
+from tests.machines import TINY
+
+PACED = TINY.replace(
+    queue_depth=4,
+    clock_gating=True,
+    single_port_queues=True,
+    weight_coding=True,
+    runtime_addresses=True,
+    paced_bursts=True,
+    ordered_bus=True,
+    max_burst_beats=16,
+    axi_address_bits=44,
+)
+"""Every feature of the bus, on the smallest array."""
 
 _AREA = range(3072, 5120)
 """The part of each region that is defined. It spans a 4 KiB boundary."""

@@ -8,7 +8,7 @@ import pytest
 from diastole.dsa import isa
 from diastole.dsa.errors import UserError
 from diastole.dsa.isa import Place, Span, Storage
-from diastole.sim.timing import CAUSES, time_program
+from diastole.sim.timing import CAUSES, count_cycles, time_program
 from tests.machines import MACHINES, SMALL
 from tests.random_programs import random_memory, random_program
 from tests.sim.programs import bank, copy, load, program, store, stream, vector
@@ -54,7 +54,7 @@ def test_skipping_ahead_equals_following_every_instruction(name, seed):
     )
     followed, skipped = time_program(looped, trace=True, max_spans=10**9), time_program(looped)
     assert (skipped.cycles, skipped.layers) == (followed.cycles, followed.layers)
-    assert sum(skipped.layers[0].causes.values()) == skipped.cycles
+    assert sum(layer.cycles for layer in skipped.layers) == skipped.cycles == count_cycles(looped)
 
 
 def test_a_nest_too_long_to_follow_is_timed_exactly():

@@ -1,7 +1,14 @@
 """The timing model."""
 
 from diastole.sim.timing.causes import CAUSES
-from diastole.sim.timing.model import MAX_SPANS, LayerTiming, Span, Timing, time_program
+from diastole.sim.timing.model import (
+    MAX_SPANS,
+    LayerTiming,
+    Span,
+    Timing,
+    count_cycles,
+    time_program,
+)
 from diastole.sim.timing.traffic import Traffic, traffic
 
 __all__ = [
@@ -11,6 +18,7 @@ __all__ = [
     "Span",
     "Timing",
     "Traffic",
+    "count_cycles",
     "time_program",
     "traffic",
 ]

@@ -64,3 +64,16 @@ class Ledger:
         for track, intervals in zip(self.tracks, saved, strict=True):
             track.clear()
             track.extend([(start + now, end + now, who) for start, end, who in intervals])
+
+
+class NoLedger(Ledger):
+    """Forgets what it is told, which about halves the time when only the total matters."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tracks = ()
+        nowhere: deque[Interval] = deque(maxlen=0)
+        self.streaming = self.vector = self.filling = self.loading = self.storing = nowhere
+
+    def settle(self, until: int, idle_account: int) -> None:
+        pass

@@ -39,13 +39,13 @@ class State(NamedTuple):
 class Machine:
     """The dispatcher, the queues and the four engines."""
 
-    def __init__(self, hardware: Hardware, fetch: Step) -> None:
+    def __init__(self, hardware: Hardware, fetch: Step, ledger: causes.Ledger) -> None:
         self.hardware, self.fetch = hardware, fetch
         self.bus = PacedBus() if hardware.paced_bursts else FreeBus(hardware)
         self.paging = paging(hardware)
         self.slot_words = [slot_words(engine, hardware) for engine in isa.Engine]
         self.single_port_banks = latency.single_port_banks(hardware)
-        self.ledger = causes.Ledger()
+        self.ledger = ledger
         self.accounts = 0
         """The first account of the current layer."""
         self.now = 0

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from diastole.dsa.formats import WORD_BYTES
 from diastole.dsa.isa import Engine
 from diastole.dsa.program import Program
-from diastole.sim.timing.causes import CAUSES
+from diastole.sim.timing.causes import CAUSES, Ledger, NoLedger
 from diastole.sim.timing.machine import Machine, State
 from diastole.sim.timing.plan import Loop, Step, Transfers, plan
 
@@ -55,7 +55,7 @@ def time_program(program: Program, *, trace: bool = False, max_spans: int = MAX_
     """
     layer_count = len(program.layer_starts)
     transfers = Transfers(program.hardware)
-    machine = Machine(program.hardware, transfers.fetch())
+    machine = Machine(program.hardware, transfers.fetch(), Ledger())
     timer = _Timer(machine)
     for item in plan(program, transfers):
         layer = max(bisect.bisect_right(program.layer_starts, item.index) - 1, 0)
@@ -69,8 +69,16 @@ def time_program(program: Program, *, trace: bool = False, max_spans: int = MAX_
         causes = {name: charged[layer * len(CAUSES) + cause] for cause, name in enumerate(CAUSES)}
         layers.append(LayerTiming(sum(causes.values()), causes))
     fetch_bytes = machine.pages_fetched * machine.paging.page_words * WORD_BYTES
-    setup_cycles = time_program(program.setup_program).cycles if program.setup_program else 0
+    setup_cycles = count_cycles(program.setup_program) if program.setup_program else 0
     return Timing(machine.now, tuple(layers), tuple(timer.spans), fetch_bytes, setup_cycles)
+
+
+def count_cycles(program: Program) -> int:
+    """The `cycles` of `time_program`, sooner, since it does not work out where they go."""
+    transfers = Transfers(program.hardware)
+    machine = Machine(program.hardware, transfers.fetch(), NoLedger())
+    _Timer(machine).run(plan(program, transfers))
+    return machine.now
 
 
 class _Iteration(NamedTuple):

@@ -123,7 +123,7 @@ def cached_verilog(hardware: Hardware, log: Log) -> bytes:
 
 
 def source_digest(package: Path = _PACKAGE) -> str:
-    """A hash of the RTL's folder and of every module of `dsa` that it imports, however deeply."""
+    """A hash of the RTL's folder and of all of `dsa` that it imports, however deeply."""
     waiting = [
         path
         for path in (package / "rtl").rglob("*")
@@ -136,7 +136,8 @@ def source_digest(package: Path = _PACKAGE) -> str:
             contents[path] = path.read_bytes()
             imports = re.findall(rb"\bdsa(?:\.(\w+)| import (\([^)]*|.*))", contents[path])
             names = re.findall(rb"\w+", b" ".join(b"".join(each) for each in imports))
-            waiting += [package / "dsa" / f"{name.decode()}.py" for name in names]
+            for module in (package / "dsa" / name.decode() for name in names):
+                waiting += [module.with_suffix(".py"), *module.rglob("*.py")]
     return digest(*(digest(path.name, contents[path]) for path in sorted(contents)))
 
 

@@ -27,7 +27,7 @@ from diastole.dsa.program import REGION_ALIGNMENT, Program
 from diastole.dsa.registers import Control, Status
 from diastole.dsa.system import BUFFERS
 from diastole.sim.regions import Tensors, pack_inputs, unpack_outputs
-from diastole.sim.timing import time_program
+from diastole.sim.timing import count_cycles
 from diastole.sim.verilator import build, toolchain
 from diastole.sim.verilator.cache import Log
 from diastole.sim.verilator.memories import holders, stalled_slowdown, stated_memories
@@ -129,7 +129,7 @@ def run_many(
     jobs = [start for job_starts in starts for start in job_starts]
     with tempfile.TemporaryDirectory(prefix="diastole-") as name:
         folder = Path(name)
-        predicted = {each: time_program(each).cycles for each in {job.program for job in jobs}}
+        predicted = {each: count_cycles(each) for each in {job.program for job in jobs}}
         orders = [_order(n, job, predicted[job.program], folder) for n, job in enumerate(jobs)]
         (folder / JOBS_FILE).write_text(json.dumps(orders))
         environment = _environment(external_bench or "diastole.sim.verilator.bench", log)
