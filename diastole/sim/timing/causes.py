@@ -55,8 +55,12 @@ class Ledger:
         """What is not charged yet, counted from the first such cycle."""
         now = self.settled
         return tuple(
-            tuple([(a - now if a > now else 0, b - now, who) for a, b, who in track if b > now])
-            for track in self.tracks
+            [
+                tuple([(a - now if a > now else 0, b - now, who) for a, b, who in track if b > now])
+                if track
+                else ()
+                for track in self.tracks
+            ]
         )
 
     def restore(self, saved: Tracks, now: int) -> None:
@@ -67,7 +71,7 @@ class Ledger:
 
 
 class NoLedger(Ledger):
-    """Forgets what it is told, which about halves the time when only the total matters."""
+    """Forgets what it is told, for callers that want only the total."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -5,12 +5,10 @@ from typing import NamedTuple
 
 from diastole.dsa import isa, latency
 from diastole.dsa.bus import SET_REGISTER_CYCLES
-from diastole.dsa.formats import paging, slot_words
-from diastole.dsa.hardware import Hardware
 from diastole.dsa.latency import HANDOVER_CYCLES
 from diastole.sim.timing import causes
 from diastole.sim.timing.bus import FreeBus, PacedBus
-from diastole.sim.timing.plan import Step
+from diastole.sim.timing.plan import Planner, Step
 
 _LOAD, _MATRIX, _VECTOR, _STORE = map(int, isa.Engine)
 _OTHERS = [[other for other in range(4) if other != engine] for engine in range(4)]
@@ -39,11 +37,10 @@ class State(NamedTuple):
 class Machine:
     """The dispatcher, the queues and the four engines."""
 
-    def __init__(self, hardware: Hardware, fetch: Step, ledger: causes.Ledger) -> None:
-        self.hardware, self.fetch = hardware, fetch
+    def __init__(self, planner: Planner, ledger: causes.Ledger) -> None:
+        self.hardware = hardware = planner.hardware
+        self.paging, self.slot_words, self.fetch = planner.paging, planner.slot_words, planner.fetch
         self.bus = PacedBus() if hardware.paced_bursts else FreeBus(hardware)
-        self.paging = paging(hardware)
-        self.slot_words = [slot_words(engine, hardware) for engine in isa.Engine]
         self.single_port_banks = latency.single_port_banks(hardware)
         self.ledger = ledger
         self.accounts = 0
@@ -72,7 +69,8 @@ class Machine:
 
     def run(self, step: Step) -> tuple[int, int] | None:
         """Dispatch one instruction. If an engine runs it, return its first and last cycles."""
-        claim = self._turn(self._await_pages(step)) + latency.DECODE_CYCLES
+        found = self._await_pages(step)
+        claim = (self._turn(found) if self.takes_turns else found) + latency.DECODE_CYCLES
         engine = step.engine
         if engine is None:
             if isinstance(step.instruction, isa.Halt):
@@ -99,18 +97,21 @@ class Machine:
         return accept, end
 
     def _turn(self, cycle: int) -> int:
-        """The first cycle from `cycle` on in which the instruction buffer can be read."""
-        return cycle + (cycle - self.skew) % 2 if self.takes_turns else cycle
+        """The first even cycle from `cycle` on."""
+        return cycle + (cycle - self.skew) % 2
 
     def _read_words(self, claim: int, words: int) -> int:
         """Read an instruction out of the buffer, and return the cycle of its first word."""
-        first_word = self._turn(claim + 1)
-        self.now = first_word + (2 * words - 1 if self.takes_turns else words)
-        return first_word
+        if self.takes_turns:
+            first_word = self._turn(claim + 1)
+            self.now = first_word + 2 * words - 1
+            return first_word
+        self.now = claim + 1 + words
+        return claim + 1
 
     def _await_pages(self, step: Step) -> int:
         """Ask for the pages that are due. Return the cycle in which those of `step` are there."""
-        pages = self.paging
+        pages, arrivals = self.paging, self.arrivals
         if step.first_page < self.low_page:
             self.low_page = self.high_page = step.first_page
             self.now += 2
@@ -120,30 +121,35 @@ class Machine:
             end = self._load(accept, fetch, causes.FETCH)
             self.unfinished[_LOAD].append((end, fetch.bus))
             self.pages_fetched += 1
-            self.arrivals.append(end)
+            arrivals.append(end)
             self.high_page += 1
             self.low_page = max(self.low_page, self.high_page - pages.pages)
         age = self.high_page - step.last_page
-        if age <= len(self.arrivals) and self.arrivals[-age] > self.now:
-            return self.arrivals[-age] + 1
+        if age <= len(arrivals) and arrivals[-age] > self.now:
+            return arrivals[-age] + 1
         return self.now + 1
 
     def _accept(self, engine: int, claim: int, words: int, banks: int, fence: bool) -> int:
         """Queue an instruction, and return the cycle in which its engine takes it."""
         queue = self.unfinished[engine]
-        if len(queue) == queue.maxlen and queue[0][0] >= claim:
+        if queue and queue[0][0] >= claim and len(queue) == queue.maxlen:
             claim = queue[0][0] + 1
         # A queue is read out once its first word is in and the last instruction has left.
-        first_word = self._read_words(claim, words)
-        staging = max(first_word + latency.PATCH_CYCLES, self.accepted[engine]) + 1
+        written = self._read_words(claim, words) + latency.PATCH_CYCLES
+        # This is the model's innermost code, where a comparison costs far less than `max`.
+        previous, ready = self.accepted[engine], self.ready[engine]
+        staging = (written if written > previous else previous) + 1
         if self.takes_turns:
             staged = self._turn(staging + 1) - 1 + 2 * self.slot_words[engine]
         else:
             staged = staging + self.slot_words[engine] + 1
-        released = max(staged, self.ready[engine]) - HANDOVER_CYCLES
+        released = (staged if staged > ready else ready) - HANDOVER_CYCLES
         for other in _OTHERS[engine]:
+            earlier = self.unfinished[other]
+            if not earlier or earlier[-1][0] <= released:
+                continue
             fenced = fence and other == _LOAD + _STORE - engine
-            for end, owned in reversed(self.unfinished[other]):
+            for end, owned in reversed(earlier):
                 if end <= released:
                     break
                 if fenced or owned & banks:
@@ -218,8 +224,12 @@ class Machine:
             self.high_page,
             tuple([end - now for end in self.arrivals if end > now]),
             tuple(
-                tuple([(end - now, banks) for end, banks in queue if end > now])
-                for queue in self.unfinished
+                [
+                    tuple([(end - now, banks) for end, banks in queue if end > now])
+                    if queue and queue[-1][0] > now
+                    else ()
+                    for queue in self.unfinished
+                ]
             ),
             tuple([cycle - now if cycle > now else 0 for cycle in self.accepted]),
             tuple([cycle - now if cycle > now else 0 for cycle in self.ready]),

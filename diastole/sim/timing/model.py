@@ -11,7 +11,7 @@ from diastole.dsa.isa import Engine
 from diastole.dsa.program import Program
 from diastole.sim.timing.causes import CAUSES, Ledger, NoLedger
 from diastole.sim.timing.machine import Machine, State
-from diastole.sim.timing.plan import Loop, Step, Transfers, plan
+from diastole.sim.timing.plan import Loop, Step, planner
 
 MAX_SPANS = 20_000
 
@@ -54,10 +54,10 @@ def time_program(program: Program, *, trace: bool = False, max_spans: int = MAX_
     A trace follows repeats for about `max_spans` instructions, shared evenly among the layers.
     """
     layer_count = len(program.layer_starts)
-    transfers = Transfers(program.hardware)
-    machine = Machine(program.hardware, transfers.fetch(), Ledger())
+    steps = planner(program.hardware)
+    machine = Machine(steps, Ledger())
     timer = _Timer(machine)
-    for item in plan(program, transfers):
+    for item in steps.plan(program.instructions):
         layer = max(bisect.bisect_right(program.layer_starts, item.index) - 1, 0)
         if layer != timer.layer:
             timer.begin_layer(layer, max_spans // layer_count if trace else None)
@@ -75,9 +75,9 @@ def time_program(program: Program, *, trace: bool = False, max_spans: int = MAX_
 
 def count_cycles(program: Program) -> int:
     """The `cycles` of `time_program`, sooner, since it does not work out where they go."""
-    transfers = Transfers(program.hardware)
-    machine = Machine(program.hardware, transfers.fetch(), NoLedger())
-    _Timer(machine).run(plan(program, transfers))
+    steps = planner(program.hardware)
+    machine = Machine(steps, NoLedger())
+    _Timer(machine).run(steps.plan(program.instructions))
     return machine.now
 
 
@@ -108,11 +108,12 @@ class _Timer:
         self.known.clear()
 
     def run(self, items: Sequence[Step | Loop]) -> None:
+        dispatch = self.machine.run
         for item in items:
             if isinstance(item, Loop):
                 self._repeat(item)
                 continue
-            cycles = self.machine.run(item)
+            cycles = dispatch(item)
             if self.span_limit is not None and cycles and item.engine is not None:
                 start, end = cycles
                 self.spans.append(Span(Engine(item.engine), start, end + 1, item.index, self.layer))
