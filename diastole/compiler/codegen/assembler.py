@@ -39,7 +39,9 @@ class Mark(NamedTuple):
 class Assembler:
     """Registers are never reset. Their values are known here, and offsets make up for them."""
 
-    def __init__(self) -> None:
+    def __init__(self, registers: int = isa.REGISTERS) -> None:
+        self._registers = registers
+        """How many it may use. The others are left for offsets that are known at run time."""
         self.instructions: list[isa.Instruction] = []
         self._values = [0] * isa.REGISTERS
         """At this point in the first iteration of every open repeat."""
@@ -94,7 +96,7 @@ class Assembler:
         if not any(gains):
             return value, 0
         wanted = list(zip(self._open, gains, strict=True))
-        for register in range(1, isa.REGISTERS):
+        for register in range(1, self._registers):
             if all(repeat.strides.get(register, stride) == stride for repeat, stride in wanted):
                 for repeat, stride in wanted:
                     repeat.strides[register] = stride

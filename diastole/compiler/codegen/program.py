@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from diastole.compiler.codegen.assembler import Assembler, OutOfRegistersError
 from diastole.compiler.codegen.banks import BankAllocator
+from diastole.compiler.codegen.compute_rows import OFFSET_REGISTER
 from diastole.compiler.codegen.memory import ExternalMemory
 from diastole.compiler.codegen.stage import Pending, StageEmitter
 from diastole.compiler.codegen.tile import Buffer, Tile
@@ -29,7 +30,8 @@ class _Builder:
         self, hardware: Hardware, resident: Mapping[ir.Tensor, range], prefetch: bool
     ) -> None:
         self.hardware, self.resident, self.prefetch = hardware, resident, prefetch
-        self.assembler, self.memory = Assembler(), ExternalMemory()
+        registers = OFFSET_REGISTER if hardware.runtime_addresses else isa.REGISTERS
+        self.assembler, self.memory = Assembler(registers), ExternalMemory()
         self.allocator = BankAllocator(hardware.banks, prefetch)
         self.pending = Pending()
 

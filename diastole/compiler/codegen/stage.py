@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from diastole.compiler.codegen import compute
+from diastole.compiler.codegen import compute, compute_rows
 from diastole.compiler.codegen.memory import ExternalMemory
 from diastole.compiler.codegen.tile import Tile
 from diastole.compiler.codegen.transfers import Transfers
@@ -97,7 +97,7 @@ class StageEmitter:
         self._load(self.late, flipped)
         compute.emit_result(self.tile)
         if self.result in self.tile.planner.moved:
-            self.emit(self.transfers.move(self.result, fence=False, flip=False))
+            self._move(self.result, fence=False, flip=False)
 
     def _reduce(self, level: int, first: bool) -> None:
         if level < len(self.tiling.tiled):
@@ -106,6 +106,12 @@ class StageEmitter:
                 self._reduce(level + 1, first and not start)
         else:
             compute.emit_reduction(self.tile, first)
+
+    def _move(self, number: int, fence: bool, flip: bool) -> None:
+        if self.nest.operands[number].rows:
+            compute_rows.emit_rows(self.tile, self.transfers, number, fence, flip)
+        else:
+            self.emit(self.transfers.move(number, fence, flip))
 
     def _at(self, level: int) -> list[int]:
         return [n for n in self.loaded if self.tiling.levels[n] == level and n not in self.late]
@@ -117,12 +123,14 @@ class StageEmitter:
             operand = self.nest.operands[number]
             return (operand.tensor in self.unfenced) == self.prefetch, operand.use is Use.VECTOR
 
-        for number in sorted(operands, key=turn):
+        for number in sorted(
+            sorted(operands, key=turn), key=lambda n: bool(self.nest.operands[n].rows)
+        ):
             operand, buffer = self.nest.operands[number], self.tile.buffers[number]
             fence = operand.tensor in self.unfenced if self.prefetch else self._must_fence()
             if fence:
                 self.unfenced.clear()
-            self.emit(self.transfers.move(number, fence, buffer.phase not in flipped))
+            self._move(number, fence, buffer.phase not in flipped)
             flipped.add(buffer.phase)
             if number == self.nest.table:
                 self.emit(compute.table(self.tile, number))

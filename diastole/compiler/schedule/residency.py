@@ -56,7 +56,7 @@ class Residency:
     ) -> None:
         """`constraints` says by stage whether its result stays. The others do if `automatic`."""
         wished = {s.out: s.name for s in self.graph.stages if s.name in constraints}
-        outputs = set(self.graph.outputs.values())
+        outputs = {*self.graph.outputs.values(), *self.graph.external}
         for tensor, name in wished.items():
             if constraints[name] and (tensor in outputs or not self._place(tensor, None)):
                 raise UserError(
