@@ -72,7 +72,7 @@ def vector_drain_cycles(instruction: isa.Instruction, hardware: Hardware) -> int
     if not isinstance(instruction, isa.Vector):
         return MOVE_CYCLES
     tree = tree_cycles(hardware) if instruction.across_lanes else 0
-    _, result = traffic.vector_traffic(instruction, hardware)
+    result = traffic.result_traffic(instruction, hardware)
     write_cycles = VECTOR_WRITE_CYCLES * max(1, result.accesses - 1)
     return OPERAND_CYCLES + LANE_CYCLES + tree + FINISH_CYCLES + write_cycles
 

@@ -49,10 +49,13 @@ def vector_traffic(vector: isa.Vector, hardware: Hardware) -> tuple[list[Traffic
         moving = (loop for loop, stride in enumerate(source.strides) if stride % wrap)
         loop, width = next(moving, len(counts)), 1 if source.broadcast else lanes
         sources.append(operand_traffic(source.storage, width, counts, loop, hardware))
-    width = 1 if vector.across_lanes else lanes
-    return sources, operand_traffic(
-        vector.out.storage, width, counts, vector.reduce_loops, hardware
-    )
+    return sources, result_traffic(vector, hardware)
+
+
+def result_traffic(vector: isa.Vector, hardware: Hardware) -> Traffic:
+    """The traffic of `vector`'s result alone."""
+    lanes = 1 if vector.across_lanes else max(vector.lanes.full, vector.lanes.last)
+    return operand_traffic(vector.out.storage, lanes, vector.counts, vector.reduce_loops, hardware)
 
 
 def vector_nest_steps(counts: Sequence[int], sources: Sequence[Traffic], result: Traffic) -> int:
@@ -63,6 +66,7 @@ def vector_nest_steps(counts: Sequence[int], sources: Sequence[Traffic], result:
     steps = 0
     outer = math.prod(counts)
     due = {True: 0, False: 0}
+    reads = 0
     # Level n is a point reached by a step of loop n. The first point has the level above all loops.
     for level, count in enumerate((*counts, None)):
         points = 1 if count is None else outer - outer // count
@@ -70,6 +74,7 @@ def vector_nest_steps(counts: Sequence[int], sources: Sequence[Traffic], result:
         for source in sources:
             if source.loop == level:
                 due[source.in_accumulator] += source.accesses
+                reads = max(reads, due[source.in_accumulator])
         least = result.accesses if level >= result.loop else 1
-        steps += points * max(least, *due.values())
+        steps += points * (least if least > reads else reads)
     return steps
