@@ -217,5 +217,6 @@ PRESETS: Mapping[str, Hardware] = {
         clock_gating=True,
         filter_mode=True,
         single_port_accumulator=True,
+        single_port_queues=True,
     ),
 }
