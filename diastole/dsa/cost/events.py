@@ -86,8 +86,9 @@ def count_events(program: Program) -> ProgramEvents:
         hardware, instructions = program.hardware, program.instructions
         fetched = _fetched_pages(instructions, hardware)
         ends = (*program.layer_starts[1:], len(instructions))
+        each = _count(instructions, hardware)
         layers = tuple(
-            _sum([_count(instructions[start:end], hardware), _fetch(fetched[start:end], hardware)])
+            _sum([*each[start:end], _fetch(fetched[start:end], hardware)])
             for start, end in zip(program.layer_starts, ends, strict=True)
         )
         counted = _COUNTED[program] = ProgramEvents(_sum(layers), layers)
@@ -176,16 +177,17 @@ def _sum(parts: Iterable[Events]) -> Events:
     return Events(*map(sum, zip(*parts, strict=True)))
 
 
-def _count(instructions: Iterable[isa.Instruction], hardware: Hardware) -> Events:
-    nest: list[tuple[int, list[Events]]] = [(1, [])]
+def _count(instructions: Iterable[isa.Instruction], hardware: Hardware) -> list[Events]:
+    """The events of each instruction, over all the repeats around it."""
+    counted, times = [], [1]
     for instruction in instructions:
-        nest[-1][1].append(instruction_events(instruction, hardware))
+        once = instruction_events(instruction, hardware)
+        counted.append(Events(*[times[-1] * each for each in once]))
         if isinstance(instruction, isa.Repeat):
-            nest.append((instruction.count, []))
+            times.append(times[-1] * instruction.count)
         elif isinstance(instruction, isa.Next):
-            count, body = nest.pop()
-            nest[-1][1].append(Events(*(count * each for each in _sum(body))))
-    return _sum(nest[0][1])
+            times.pop()
+    return counted
 
 
 def _matrix(matrix: isa.Matrix, hardware: Hardware) -> Events:
