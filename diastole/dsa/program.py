@@ -49,7 +49,7 @@ class Program:
     """Builds the constants. Timing a program never calls it."""
     layer_names: tuple[str, ...] = ("program",)
     layer_starts: tuple[int, ...] = (0,)
-    """The index of each layer's first instruction: rising, and outside every repeat."""
+    """The index of each layer's first instruction: rising. A repeat may span several layers."""
     setup: tuple[Instruction, ...] = ()
     """Run once before the first run, and again to reset. Empty, or it ends with `Halt`.
 

@@ -56,11 +56,14 @@ def time_program(program: Program, *, trace: bool = False, max_spans: int = MAX_
     layer_count = len(program.layer_starts)
     steps = planner(program.hardware)
     machine = Machine(steps, Ledger())
-    timer = _Timer(machine)
+    layer_of = [
+        max(bisect.bisect_right(program.layer_starts, index) - 1, 0)
+        for index in range(len(program.instructions))
+    ]
+    timer = _Timer(machine, layer_of)
     for item in steps.plan(program.instructions):
-        layer = max(bisect.bisect_right(program.layer_starts, item.index) - 1, 0)
-        if layer != timer.layer:
-            timer.begin_layer(layer, max_spans // layer_count if trace else None)
+        if layer_of[item.index] != timer.layer:
+            timer.begin_share(max_spans // layer_count if trace else None)
         timer.run((item,))
     machine.settle()
     charged = machine.ledger.charged
@@ -93,17 +96,21 @@ class _Iteration(NamedTuple):
 class _Timer:
     """Walks the tree of repeats. An iteration is worked out once for each state it starts in."""
 
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+    def __init__(self, machine: Machine, layer_of: Sequence[int] = ()) -> None:
+        self.machine, self.layer_of = machine, layer_of
         self.layer = -1
         self.spans: list[Span] = []
         self.span_limit: int | None = None
         self.known: defaultdict[Loop, dict[State, _Iteration]] = defaultdict(dict)
 
-    def begin_layer(self, layer: int, span_share: int | None) -> None:
-        self.machine.settle()
-        self.machine.accounts = layer * len(CAUSES)
-        self.layer = layer
+    def enter_layer(self, index: int) -> None:
+        """Charge what follows to the layer of that instruction."""
+        if self.layer_of and self.layer_of[index] != self.layer:
+            self.machine.settle()
+            self.layer = self.layer_of[index]
+            self.machine.accounts = self.layer * len(CAUSES)
+
+    def begin_share(self, span_share: int | None) -> None:
         self.span_limit = None if span_share is None else len(self.spans) + span_share
         self.known.clear()
 
@@ -113,6 +120,7 @@ class _Timer:
             if isinstance(item, Loop):
                 self._repeat(item)
                 continue
+            self.enter_layer(item.index)
             cycles = dispatch(item)
             if self.span_limit is not None and cycles and item.engine is not None:
                 start, end = cycles
@@ -132,6 +140,7 @@ class _Timer:
         else:
             for _ in range(left):
                 self.run(loop.body)
+        self.enter_layer(loop.body[-1].index)  # An iteration that was known did not.
         self.span_limit = limit
 
     def _skip_through(self, loop: Loop, count: int) -> None:
