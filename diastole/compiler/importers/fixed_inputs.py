@@ -1,8 +1,7 @@
-"""The values and shapes that a user gives a model's inputs at import."""
+"""The values that a user gives a model's inputs at import."""
 
-import operator
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from collections.abc import Collection, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -10,22 +9,7 @@ import numpy.typing as npt
 from diastole.compiler.importers import limits
 from diastole.dsa.errors import UserError, suggestion
 
-Shapes: TypeAlias = Mapping[str, int | Sequence[int]]
 Constants: TypeAlias = Mapping[str, npt.ArrayLike]
-
-
-def as_tuples(shapes: Shapes | None) -> dict[str, tuple[int, ...]]:
-    """A plain integer is the size of a named dimension, or the shape of a vector."""
-    found = {}
-    for name, shape in (shapes or {}).items():
-        sides: Iterable[SupportsIndex] = shape if isinstance(shape, Iterable) else [shape]
-        try:
-            found[name] = tuple(map(operator.index, sides))
-        except TypeError:
-            raise UserError(
-                f"The shape of {name!r} must be an integer or a tuple of them, not {shape!r}."
-            ) from None
-    return found
 
 
 def check_names(place: object, const: Constants, inputs: Collection[str]) -> None:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import sys
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,16 +21,11 @@ if TYPE_CHECKING:
     from diastole.compiler.importers.floating.samples import Samples
 
 
-def is_onnx_model(source: object) -> TypeGuard[onnx.ModelProto]:
-    """Without importing `onnx`, which whoever holds a model has done."""
-    return "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto)
-
-
 def import_onnx(
     source: str | os.PathLike[str] | onnx.ModelProto,
     *,
     name: str | None = None,
-    shapes: fixed_inputs.Shapes | None = None,
+    shapes: Mapping[str, tuple[int, ...]] | None = None,
     const: fixed_inputs.Constants | None = None,
     state: Mapping[str, str] | None = None,
     calibrate: Samples | None = None,
@@ -56,7 +50,7 @@ def import_onnx(
     else:
         path = Path(name or "model")
         model = reader.from_memory(path, source)
-    inputs = read_inputs(path, model.graph, fixed_inputs.as_tuples(shapes), const or {})
+    inputs = read_inputs(path, model.graph, shapes or {}, const or {})
     translator = Translator(path, model, inputs)
     graph = translator.translate()
     notes = list(dict.fromkeys(translator.notes))
