@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tflite
 
 from diastole.dsa import coding
 
@@ -37,3 +38,14 @@ def test_a_code_that_is_cut_short_is_refused():
     code = np.frombuffer(coding.encode(weights(0, 999).tobytes(), 8), np.uint8)
     with pytest.raises(ValueError, match="not the code of 999 bytes"):
         coding.decode(code[:-8], 999, 8)
+
+
+@pytest.mark.parametrize(("name", "percent"), [("ad", 74), ("ic", 100), ("kws", 102), ("sww", 102)])
+def test_real_weights_shrink_as_the_page_on_memory_says(shared, name, percent):
+    model = tflite.Model.GetRootAs((shared / f"models/mlperf-tiny/{name}_int8.tflite").read_bytes())
+    graph = model.Subgraphs(0)
+    tensors = (graph.Tensors(number) for number in range(graph.TensorsLength()))
+    buffers = [model.Buffers(t.Buffer()) for t in tensors if t.Type() == tflite.TensorType.INT8]
+    runs = [buffer.DataAsNumpy() for buffer in buffers if buffer.DataLength()]
+    coded_bytes = sum(8 * int(coding.coded_beats(run, 8)) for run in runs)
+    assert round(100 * coded_bytes / sum(map(len, runs))) == percent
