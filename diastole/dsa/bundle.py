@@ -8,7 +8,7 @@ from typing import Any
 
 from diastole.dsa.encoding import decode, encode
 from diastole.dsa.errors import UserError
-from diastole.dsa.files import read_bytes, read_text, write_atomic
+from diastole.dsa.files import read_bytes, read_text
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.isa import Region
 from diastole.dsa.knobs import MEMORY_KNOBS, OPTIONAL_KNOBS, format_knob
@@ -51,12 +51,6 @@ def files(program: Program, extra: Any = None) -> dict[str, bytes]:
     version = VERSION if is_newer else 1
     manifest = {"format": FORMAT, "version": version, "checksum": _checksum(body), **body}
     return {**contents, MANIFEST: (json.dumps(manifest, indent=1) + "\n").encode()}
-
-
-def save(program: Program, folder: Path, extra: Any = None) -> None:
-    """Write `program` into `folder`."""
-    for name, data in files(program, extra).items():
-        write_atomic(Path(folder, name), data)
 
 
 def load(folder: Path, hardware: Hardware | None = None) -> tuple[Program, Any]:

@@ -9,7 +9,6 @@ import numpy.typing as npt
 from diastole.dsa.errors import UserError
 from diastole.dsa.isa import Region
 from diastole.dsa.program import Program, Slot
-from diastole.dsa.system import BUFFERS as BUFFERS
 
 Tensors = Mapping[str, npt.NDArray[Any]]
 

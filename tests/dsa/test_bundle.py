@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -5,6 +6,8 @@ import pytest
 
 from diastole.dsa import bundle
 from diastole.dsa.errors import UserError
+from diastole.dsa.folders import OutputFolder
+from diastole.dsa.system_file import apply_system
 from diastole.sim import iss
 from diastole.sim.timing import time_program
 from tests.machines import SMALL
@@ -18,7 +21,8 @@ def case():
 
 @pytest.fixture
 def folder(case, tmp_path):
-    bundle.save(case[0], tmp_path / "a b", {"note": "café", "sizes": {2: 1, 10: 2}})
+    extra = {"note": "café", "sizes": {2: 1, 10: 2}}
+    OutputFolder(tmp_path / "a b").write(bundle.files(case[0], extra))
     return tmp_path / "a b"
 
 
@@ -35,6 +39,21 @@ def test_other_hardware_is_refused_but_another_memory_is_not(folder):
     with pytest.raises(UserError, match=r"other hardware, with rows = 4 \(not 8\)"):
         bundle.load(folder, SMALL.replace(rows=8))
     assert bundle.load(folder, SMALL.replace(memory_latency=7))[0].hardware.memory_latency == 7
+
+
+def test_a_system_that_needs_a_missing_knob_is_refused_with_the_way_out(folder):
+    with pytest.raises(
+        UserError, match=r"without paced_bursts, which the system mcu-flash .* again"
+    ):
+        bundle.load(folder, apply_system("mcu-flash", SMALL, 100)[0])
+
+
+def test_only_a_folder_with_something_new_has_a_new_version(case):
+    def version(**knobs):
+        program = dataclasses.replace(case[0], hardware=SMALL.replace(**knobs))
+        return json.loads(bundle.files(program)[bundle.MANIFEST])["version"]
+
+    assert (version(), version(max_burst_beats=16)) == (1, 2)
 
 
 @pytest.mark.parametrize("name", [bundle.MANIFEST, bundle.IMAGE, bundle.CONSTANTS])

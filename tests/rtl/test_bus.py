@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from diastole.dsa import registers
 from diastole.dsa.registers import Status
 from diastole.dsa.system import BUFFERS, Memory, System
 from diastole.dsa.system_file import SYSTEMS, apply_system
@@ -92,6 +93,20 @@ def test_an_abort_amid_stores_recovers_under_every_order_of_handshakes(hardware)
     runs = run_many([job for each in aborted for job in (each, follower)])
     assert {run.status for run in runs[::2]} == {Status.ABORTED}
     assert [differences(follower, run) for run in runs[1::2]] == [[]] * len(aborted)
+
+
+def test_a_paced_bus_recovers_from_an_error_response_and_from_a_reset():
+    job = transfers_job(PACED, 51)
+    faults = [*(Fault(bus_error=buffer) for buffer in BUFFERS), Fault(reset_after_cycles=2000)]
+    runs = run_many([each for fault in faults for each in (replace(job, fault=fault), job)])
+    assert [run.status for run in runs[::2]] == [Status.BUS_ERROR] * len(BUFFERS) + [Status.IDLE]
+    assert [differences(job, run) for run in runs[1::2]] == [[]] * len(faults)
+
+
+def test_values_are_right_when_the_registers_do_not_describe_the_memory(monkeypatch):
+    monkeypatch.setattr(registers, "system_settings", lambda hardware: {})
+    jobs = [transfers_job(PACED, seed, stalls=seed) for seed in (52, 53)]
+    assert check(jobs) == {}
 
 
 def test_bursts_carry_the_attributes_and_the_high_address_bits_that_were_set():

@@ -80,6 +80,7 @@ def test_after_each_fault_the_next_program_is_exact(stalls):
     faults = [
         (illegal(0, 0), Status.ILLEGAL_INSTRUCTION),
         (illegal(len(offsets) // 2, 15), Status.ILLEGAL_INSTRUCTION),
+        (illegal(1, isa.OPCODES[isa.SetRegister]), Status.ILLEGAL_INSTRUCTION),
         *((Fault(bus_error=buffer), Status.BUS_ERROR) for buffer in BUFFERS),
         *((Fault(abort_after_cycles=moment), Status.ABORTED) for moment in moments),
         *((Fault(reset_after_cycles=moment), Status.IDLE) for moment in moments),

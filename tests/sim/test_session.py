@@ -7,6 +7,7 @@ import pytest
 
 from diastole.dsa import bundle, isa
 from diastole.dsa.fixed import Alu
+from diastole.dsa.folders import OutputFolder
 from diastole.dsa.isa import Region
 from diastole.dsa.system_file import apply_system
 from diastole.sim import iss
@@ -56,7 +57,7 @@ def test_the_setup_is_timed_apart_from_the_run():
 def test_a_folder_keeps_the_setup_and_the_system(tmp_path):
     hardware, _ = apply_system("qspi-psram", SMALL, 100)
     saved = dataclasses.replace(running_sum(on_chip=True), hardware=hardware)
-    bundle.save(saved, tmp_path)
+    OutputFolder(tmp_path).write(bundle.files(saved))
     loaded, _ = bundle.load(tmp_path)
     assert (loaded.hardware, loaded.setup) == (hardware, saved.setup)
     np.testing.assert_array_equal(iss.run(loaded, SAMPLES[0])["y"], SUMS[0])

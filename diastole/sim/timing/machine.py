@@ -11,6 +11,7 @@ from diastole.sim.timing.bus import FreeBus, PacedBus
 from diastole.sim.timing.plan import Planner, Step
 
 _LOAD, _MATRIX, _VECTOR, _STORE = map(int, isa.Engine)
+_FENCED_BY = {_LOAD: _STORE, _STORE: _LOAD}
 _OTHERS = [[other for other in range(4) if other != engine] for engine in range(4)]
 
 
@@ -148,7 +149,7 @@ class Machine:
             earlier = self.unfinished[other]
             if not earlier or earlier[-1][0] <= released:
                 continue
-            fenced = fence and other == _LOAD + _STORE - engine
+            fenced = fence and other == _FENCED_BY[engine]
             for end, owned in reversed(earlier):
                 if end <= released:
                     break

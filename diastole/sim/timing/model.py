@@ -1,6 +1,6 @@
 """The timing model: the RTL's cycle count, exactly, without running the RTL or touching data."""
 
-import bisect
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -56,10 +56,8 @@ def time_program(program: Program, *, trace: bool = False, max_spans: int = MAX_
     layer_count = len(program.layer_starts)
     steps = planner(program.hardware)
     machine = Machine(steps, Ledger())
-    layer_of = [
-        max(bisect.bisect_right(program.layer_starts, index) - 1, 0)
-        for index in range(len(program.instructions))
-    ]
+    bounds = itertools.pairwise((0, *program.layer_starts[1:], len(program.instructions)))
+    layer_of = [layer for layer, (start, end) in enumerate(bounds) for _ in range(start, end)]
     timer = _Timer(machine, layer_of)
     for item in steps.plan(program.instructions):
         if layer_of[item.index] != timer.layer:
@@ -115,12 +113,13 @@ class _Timer:
         self.known.clear()
 
     def run(self, items: Sequence[Step | Loop]) -> None:
-        dispatch = self.machine.run
+        dispatch, layer_of = self.machine.run, self.layer_of
         for item in items:
             if isinstance(item, Loop):
                 self._repeat(item)
                 continue
-            self.enter_layer(item.index)
+            if layer_of and layer_of[item.index] != self.layer:
+                self.enter_layer(item.index)
             cycles = dispatch(item)
             if self.span_limit is not None and cycles and item.engine is not None:
                 start, end = cycles
@@ -168,7 +167,7 @@ class _Timer:
         if len(path) < count:
             first = visited[state]
             laps, extra = divmod(count - first, len(path) - first)
-            times[first:] = [laps + (index < extra) for index in range(len(path) - first)]
+            times[first:] = [laps + 1] * extra + [laps] * (len(path) - first - extra)
             state = path[first + extra - 1 if extra else -1].after
         for iteration, repeats in zip(path, times, strict=True):
             now += repeats * iteration.cycles

@@ -135,8 +135,10 @@ def run_many(
         environment = _environment(external_bench or "diastole.sim.verilator.bench", log)
         executable = build.simulator(hardware, log, waves=waves is not None, verilog=verilog)
         command = [str(executable), "+verilator+rand+reset+2", f"+verilator+seed+{power_up_seed}"]
-        command += ["+external"] * bool(external_bench)
-        command += ["--trace", "--trace-file", "waves.fst"] * bool(waves)
+        if external_bench:
+            command.append("+external")
+        if waves:
+            command += ["--trace", "--trace-file", "waves.fst"]
         cycles = [predicted[job.program] for job in jobs]
         reports = list(_simulate(command, folder, environment, cycles, log))
         if waves:
