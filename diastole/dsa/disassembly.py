@@ -32,9 +32,11 @@ def disassemble(program: Program) -> str:
     for index, instruction in enumerate(program.instructions):
         for name in layers.get(index, ()):
             lines += ["", f"; layer {json.dumps(name)}"]
-        depth -= isinstance(instruction, isa.Next)
+        if isinstance(instruction, isa.Next):
+            depth -= 1
         lines.append(f"{index:>{digits}}  {'  ' * depth}{format_instruction(instruction)}")
-        depth += isinstance(instruction, isa.Repeat)
+        if isinstance(instruction, isa.Repeat):
+            depth += 1
     return "\n".join(lines) + "\n"
 
 

@@ -14,7 +14,7 @@ import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 from diastole.dsa import isa
 from diastole.dsa.hardware import Hardware
@@ -140,16 +140,21 @@ def optional_type(annotation: Any) -> Any:
     return members[0] if types.NoneType in members else None
 
 
-_Leaf: TypeAlias = tuple[Path, isa.Bits, type, str | None]
-"""A field before it is placed. The last item names its part of an anchor, if it has one."""
+class _Leaf(NamedTuple):
+    """A field before it is placed."""
+
+    path: Path
+    bits: isa.Bits = isa.Bits(1)
+    kind: type = bool
+    anchor_part: str | None = None
 
 
 def _leaves(annotation: Any, path: Path) -> Iterator[_Leaf]:
     if annotation == isa.Source:
-        yield (*path, "immediate"), isa.Bits(1), bool, None
+        yield _Leaf((*path, "immediate"))
         yield from _leaves(isa.Stream, path)
     elif optional_type(annotation):
-        yield (*path, "present"), isa.Bits(1), bool, None
+        yield _Leaf((*path, "present"))
         yield from _leaves(optional_type(annotation), path)
     elif typing.get_origin(annotation) is Annotated:
         inner, note = typing.get_args(annotation)
@@ -157,11 +162,11 @@ def _leaves(annotation: Any, path: Path) -> Iterator[_Leaf]:
             for index in range(note.items):
                 yield from _leaves(typing.get_args(inner)[0], (*path, index))
         else:
-            yield path, note, int, None
+            yield _Leaf(path, note, int)
     elif annotation is bool:
-        yield path, isa.Bits(1), bool, None
+        yield _Leaf(path)
     elif issubclass(annotation, enum.IntEnum):
-        yield path, isa.Bits(int(max(annotation)).bit_length()), annotation, None
+        yield _Leaf(path, isa.Bits(int(max(annotation)).bit_length()), annotation)
     else:
         yield from _members(annotation, path)
 
@@ -171,13 +176,13 @@ def _members(kind: type, path: Path) -> Iterator[_Leaf]:
     anchored = "register" in members
     for name, annotation in members.items():
         if anchored and name in ("address", "offset"):
-            yield (*path, name), isa.Bits(32, signed=True, wraps=True), int, "value"
+            yield _Leaf((*path, name), isa.Bits(32, signed=True, wraps=True), int, "value")
         elif anchored and name in ANCHOR:
-            yield (*path, name), isa.Bits(ANCHOR[name]), int, name
+            yield _Leaf((*path, name), isa.Bits(ANCHOR[name]), int, name)
         else:
             yield from _leaves(annotation, (*path, name))
     if kind is isa.Place:
-        yield (*path, "wide"), isa.Bits(1), bool, "wide"
+        yield _Leaf((*path, "wide"), anchor_part="wide")
 
 
 def _piece(layout: dict[str, int], name: str, word: int) -> tuple[tuple[int, int], ...]:
@@ -189,11 +194,11 @@ def _piece(layout: dict[str, int], name: str, word: int) -> tuple[tuple[int, int
 def _lay_out(opcode: int, address_bits: int, features: tuple[str, ...]) -> Format:
     kind = KINDS[opcode]
     absent = [each.name for each in _OPTIONAL_FIELDS[kind] if each.metadata["knob"] not in features]
-    leaves = [(("opcode",), isa.Bits(HEADER["opcode"]), int, None), *_members(kind, ())]
-    leaves = [leaf for leaf in leaves if leaf[0][0] not in absent]
+    leaves = [_Leaf(("opcode",), isa.Bits(HEADER["opcode"]), int), *_members(kind, ())]
+    leaves = [leaf for leaf in leaves if leaf.path[0] not in absent]
     if issubclass(kind, isa.Transfer) and "paced_bursts" in features:
-        leaves.append((("pauses",), isa.Bits(PAUSE_BITS), int, None))
-    anchors = [path[:-1] for path, _, _, part in leaves if part == "value"]
+        leaves.append(_Leaf(("pauses",), isa.Bits(PAUSE_BITS), int))
+    anchors = [leaf.path[:-1] for leaf in leaves if leaf.anchor_part == "value"]
     # The dispatcher's own operands are whole 32-bit lanes: `Next` has register n's step in lane n.
     position = sum(HEADER.values()) if kind in isa.ENGINES else 32
     fields = []

@@ -65,16 +65,16 @@ def vector_nest_steps(counts: Sequence[int], sources: Sequence[Traffic], result:
     """
     steps = 0
     outer = math.prod(counts)
-    due = {True: 0, False: 0}
-    reads = 0
+    window_reads = vector_reads = 0
     # Level n is a point reached by a step of loop n. The first point has the level above all loops.
     for level, count in enumerate((*counts, None)):
         points = 1 if count is None else outer - outer // count
         outer -= points
         for source in sources:
-            if source.loop == level:
-                due[source.in_accumulator] += source.accesses
-                reads = max(reads, due[source.in_accumulator])
+            if source.loop == level and source.in_accumulator:
+                vector_reads += source.accesses
+            elif source.loop == level:
+                window_reads += source.accesses
         least = result.accesses if level >= result.loop else 1
-        steps += points * (least if least > reads else reads)
+        steps += points * max(least, window_reads, vector_reads)
     return steps

@@ -10,7 +10,7 @@ from diastole.dsa import isa
 from diastole.dsa.fixed import Values
 from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
 from diastole.dsa.legality import ProgramError
-from diastole.sim.iss.nest import Mask
+from diastole.sim.iss.nest import Mask, spread
 
 Bytes = npt.NDArray[np.uint8]
 DTYPES: dict[isa.Storage, np.dtype[Any]] = {
@@ -64,7 +64,7 @@ class Chip:
         """Where `place` is now."""
         hardware = self.hardware
         size = hardware.accumulator_bank_vectors if in_accumulator else hardware.bank_bytes
-        moved = place.bank_count * self.phases[place.phase]
+        moved = place.bank_count if self.phases[place.phase] else 0
         banks = range(place.first_bank + moved, place.first_bank + moved + place.bank_count)
         if banks.stop > (ACCUMULATOR_BANKS if in_accumulator else hardware.banks):
             raise ProgramError(f"phase {place.phase} moves {name} past the last bank")
@@ -86,7 +86,7 @@ class Chip:
         if used is not None:
             outside = outside & used
         if outside.any():
-            address = np.broadcast_to(firsts, outside.shape)[outside][0]
+            address = spread(firsts, outside.shape)[outside][0]
             raise ProgramError(
                 f"{operand.name} touches address {address}, outside its banks {operand.banks[0]} "
                 f"to {operand.banks[-1]} (addresses {operand.low} to {operand.high - 1})"
@@ -108,7 +108,9 @@ class Chip:
         dtype = DTYPES[storage]
         starts = self.checked(operand, starts, lanes, dtype.itemsize, used)
         self.scratchpad[-self._mirror_bytes :] = self.scratchpad[: self._mirror_bytes]
-        return np.asarray(windows(self.scratchpad, dtype, lanes)[starts])
+        # NumPy gathers a window several times faster as one opaque item than as a row.
+        items = windows(self.scratchpad, f"V{lanes * dtype.itemsize}", 1)[:, 0]
+        return np.ascontiguousarray(items[starts][..., None]).view(dtype)
 
     def write(
         self,
@@ -131,11 +133,11 @@ class Chip:
         else:
             memory = self.scratchpad
         data = np.ascontiguousarray(values, dtype).view(np.uint8)
-        starts = np.broadcast_to(starts, data.shape[:-1])
+        starts = spread(starts, data.shape[:-1])
         if used is None:
             scatter(memory, starts.reshape(-1), data.reshape(-1, data.shape[-1]))
         else:
-            chosen = np.broadcast_to(used, values.shape).repeat(dtype.itemsize, axis=-1)
+            chosen = spread(used, values.shape).repeat(dtype.itemsize, axis=-1)
             memory[(starts[..., None] + np.arange(data.shape[-1]))[chosen]] = data[chosen]
 
 

@@ -13,7 +13,7 @@ from diastole.dsa.latency import pass_points
 from diastole.dsa.legality import ProgramError
 from diastole.sim.iss.chip import Chip, Operand
 from diastole.sim.iss.filter import filter_sums
-from diastole.sim.iss.nest import Box, Mask, both, boxes
+from diastole.sim.iss.nest import Box, Mask, both, boxes, spread
 
 _BOX_ELEMENTS = 1 << 21
 _FLOAT32_DEPTH = 1 << 10
@@ -65,16 +65,25 @@ def _read(
         x = np.where(real, x, np.int8(matrix.pad))
 
     starts = box.affine(operands["w"].start, (0,) * isa.STREAM_LOOPS + matrix.w_strides)
-    stored_rows = np.arange(depth) // 2 if matrix.palette else np.arange(depth)
-    starts = starts[..., None] + stored_rows * (matrix.w_row_stride & chip.address_mask)
     held = both(
         None if deep is None else deep[..., None], None if wide is None else wide[..., None, :]
     )
-    w = chip.read(operands["w"], starts, width, used=held)
+    per_byte = 2 if matrix.palette else 1
+    rows = np.arange(-(-depth // per_byte)) * (matrix.w_row_stride & chip.address_mask)
+    used = None if held is None else held[..., ::per_byte, :]
+    w = chip.read(operands["w"], starts[..., None] + rows, width, used=used)
     if matrix.palette:
-        shifts = (np.arange(depth, dtype=np.uint8) % 2 * 4)[:, None]
-        w = np.array(matrix.palette.values, np.int8).take(w.view(np.uint8) >> shifts & 0xF)
+        w = _unpack(w, matrix.palette)[..., :depth, :]
     return x, w if held is None else w * held
+
+
+def _unpack(packed: npt.NDArray[Any], palette: isa.Palette) -> npt.NDArray[np.int8]:
+    """Tiles with twice as many rows, of the palette's values."""
+    values, size = np.array(palette.values, np.int8), isa.PALETTE_ENTRIES
+    tables = (np.tile(values, size), values.repeat(size))
+    halves = (packed.tobytes().translate(table.tobytes()) for table in tables)
+    rows = [np.frombuffer(half, np.int8).reshape(packed.shape) for half in halves]
+    return np.concatenate(rows, axis=-1).reshape(*packed.shape[:-2], -1, packed.shape[-1])
 
 
 def _products(x: npt.NDArray[Any], w: npt.NDArray[Any], box: Box, merged: int) -> Values:
@@ -84,11 +93,11 @@ def _products(x: npt.NDArray[Any], w: npt.NDArray[Any], box: Box, merged: int) -
     depth, width = w.shape[-2:]
     total_depth = math.prod(summed) * depth
     exact = np.float32 if total_depth <= _FLOAT32_DEPTH else np.float64
-    x = np.broadcast_to(x, (*x.shape[:outer], *summed, *stream, depth))
+    x = spread(x, (*x.shape[:outer], *summed, *stream, depth))
     x = np.moveaxis(x, (-3, -2), (outer, outer + 1)).astype(exact, order="C")
-    w = np.broadcast_to(w, (*w.shape[:outer], *summed, 1, 1, depth, width)).astype(exact, order="C")
+    w = spread(w, (*w.shape[:outer], *summed, 1, 1, depth, width)).astype(exact, order="C")
     sums = x.reshape(*x.shape[:outer], -1, total_depth) @ w.reshape(*w.shape[:outer], -1, width)
-    sums = np.broadcast_to(sums.astype(np.int64), (*groups, math.prod(stream), width))
+    sums = spread(sums.astype(np.int64), (*groups, math.prod(stream), width))
     return sums.reshape(-1, *sums.shape[-2:])
 
 
@@ -100,7 +109,7 @@ def _rows(chip: Chip, matrix: isa.Matrix, out: Operand, box: Box, merged: int) -
         raise ProgramError(f"out is not on whole rows of {row_vectors} vectors")
     groups = box.shape[: isa.MATRIX_LOOPS - merged]
     shape = (*groups, *(1,) * (merged - isa.STREAM_LOOPS), *box.shape[-2:])
-    rows = np.broadcast_to(starts // row_vectors, shape).reshape(math.prod(groups), -1)
+    rows = spread(starts // row_vectors, shape).reshape(math.prod(groups), -1)
     if not _distinct(rows[0]):
         raise ProgramError("one pass writes an accumulator row twice")
     return rows
@@ -109,9 +118,9 @@ def _rows(chip: Chip, matrix: isa.Matrix, out: Operand, box: Box, merged: int) -
 def _replaces(matrix: isa.Matrix, box: Box, merged: int) -> Mask:
     """Whether each group of passes starts by replacing its rows."""
     reduced = range(isa.STREAM_LOOPS, isa.STREAM_LOOPS + matrix.reduce_loops)
-    progress = box.affine(0, [loop in reduced for loop in range(isa.MATRIX_LOOPS)])
-    first = np.broadcast_to(progress == 0, box.shape).reshape(-1, math.prod(box.shape[-merged:]))
-    return np.asarray(first[:, 0] & (not matrix.accumulate))
+    progress = box.affine(0, [1 if loop in reduced else 0 for loop in range(isa.MATRIX_LOOPS)])
+    at_first_pass = spread(progress[(..., *[0] * merged)], box.shape[:-merged])
+    return np.asarray((at_first_pass.reshape(-1) == 0) & (not matrix.accumulate))
 
 
 def _distinct(rows: Values) -> bool:

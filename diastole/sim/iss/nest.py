@@ -4,6 +4,8 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -12,6 +14,7 @@ from diastole.dsa import isa
 from diastole.dsa.fixed import Values
 
 Mask = npt.NDArray[np.bool_]
+_CACHED_POINTS = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -21,25 +24,20 @@ class Box:
     counts: Sequence[int]
     ranges: tuple[range, ...]
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(len(span) for span in reversed(self.ranges))
 
     def index(self, loop: int) -> Values:
         """The values of one loop's index."""
-        span = self.ranges[loop]
-        shape = (1,) * (len(self.ranges) - 1 - loop) + (-1,) + (1,) * loop
-        return np.arange(span.start, span.stop, dtype=np.int64).reshape(shape)
+        return _index(self.ranges, loop)
 
     def affine(self, start: int, strides: Sequence[int]) -> Values:
         """`start + sum(strides * indices)`, correct in its low 32 bits."""
-        moving = []
-        for loop, (span, stride) in enumerate(zip(self.ranges, strides, strict=False)):
-            if len(span) == 1:
-                start += stride * span.start
-            elif stride:
-                moving.append(self.index(loop) * signed(stride))
-        return sum(moving, np.full((1,) * len(self.ranges), signed(start), np.int64))
+        # Repeats run the same small nests again and again, from other starts.
+        is_small = math.prod(self.shape) <= _CACHED_POINTS
+        offsets = _cached_offsets if is_small else _offsets
+        return offsets(self.ranges, tuple(strides)) + signed(start)
 
     def serial(self) -> Values:
         """Each point's position in the order of execution."""
@@ -73,8 +71,29 @@ class Box:
         return mask
 
 
+def _index(ranges: tuple[range, ...], loop: int) -> Values:
+    shape = (1,) * (len(ranges) - 1 - loop) + (-1,) + (1,) * loop
+    return np.arange(ranges[loop].start, ranges[loop].stop, dtype=np.int64).reshape(shape)
+
+
+def _offsets(ranges: tuple[range, ...], strides: tuple[int, ...]) -> Values:
+    fixed, moving = 0, []
+    for loop, (span, stride) in enumerate(zip(ranges, strides, strict=False)):
+        if len(span) == 1:
+            fixed += stride * span.start
+        elif stride:
+            moving.append(_index(ranges, loop) * signed(stride))
+    return sum(moving, np.full((1,) * len(ranges), signed(fixed), np.int64))
+
+
+_cached_offsets = lru_cache(maxsize=512)(_offsets)
+
+
 def boxes(counts: Sequence[int], most_points: int) -> Iterator[Box]:
     """The nest in order of execution, in pieces small enough to hold as arrays."""
+    if math.prod(counts) <= most_points:
+        yield Box(counts, tuple(map(range, counts)))
+        return
     pieces = []
     room = max(most_points, 1)
     for count in counts:
@@ -83,6 +102,11 @@ def boxes(counts: Sequence[int], most_points: int) -> Iterator[Box]:
         room = room // count if step == count else 1
     for ranges in itertools.product(*reversed(pieces)):
         yield Box(counts, ranges[::-1])
+
+
+def spread(values: npt.NDArray[Any], shape: tuple[int, ...]) -> npt.NDArray[Any]:
+    """`np.broadcast_to`, without its overhead where there is nothing to do."""
+    return values if values.shape == shape else np.broadcast_to(values, shape)
 
 
 def both(first: Mask | None, second: Mask | None) -> Mask | None:

@@ -9,7 +9,7 @@ from diastole.dsa import fixed, isa
 from diastole.dsa.fixed import INT32_MAX, INT32_MIN, Values
 from diastole.dsa.legality import ProgramError
 from diastole.sim.iss.chip import DTYPES, Chip, Operand, windows
-from diastole.sim.iss.nest import Box, Mask, both, boxes, signed
+from diastole.sim.iss.nest import Box, Mask, both, boxes, signed, spread
 
 _BOX_ELEMENTS = 1 << 16
 _COMBINE: dict[isa.Combine, np.ufunc] = {
@@ -25,7 +25,7 @@ def run_vector(chip: Chip, vector: isa.Vector, operands: Mapping[str, Operand]) 
     lanes = max(vector.lanes.full, vector.lanes.last)
     reduced = range(vector.reduce_loops)
     last_point: Any = (..., *(slice(-1, None) for _ in reduced), slice(None))
-    axes = tuple(-2 - loop for loop in reduced) + (-1,) * vector.across_lanes
+    axes = tuple(-2 - loop for loop in reduced) + ((-1,) if vector.across_lanes else ())
     reduction = _COMBINE[vector.reduce]
     overlap = _Overlap(chip, vector, operands, lanes)
     partial = None
@@ -33,7 +33,7 @@ def run_vector(chip: Chip, vector: isa.Vector, operands: Mapping[str, Operand]) 
         active = box.active(vector.lanes, lanes)
         real = box.real(vector.guards, chip.registers, lanes)
         values = _points(chip, vector, operands, box, active, real)
-        values = np.broadcast_to(values, (*box.shape, lanes))
+        values = spread(values, (*box.shape, lanes))
         if axes:
             if active is not None:
                 values = np.where(active, values, _IDENTITY[vector.reduce])
@@ -118,7 +118,7 @@ class _Overlap:
         """The bytes or accumulator words that points touch, each with its point's number."""
         stream: isa.Stream = getattr(self._vector, name)
         starts = box.affine(self._operands[name].start, stream.strides)[..., None]
-        lane = np.arange(lanes) * (not stream.broadcast)
+        lane = np.zeros(lanes, np.int64) if stream.broadcast else np.arange(lanes)
         if stream.storage == isa.Storage.ACCUMULATOR:
             cells = (starts & self._chip.address_mask) * self._chip.vectors.shape[1] + lane
             cells = cells[..., None]
@@ -171,7 +171,7 @@ def run_transpose(chip: Chip, transpose: isa.Transpose, operands: Mapping[str, O
         writes = box.affine(out.start, transpose.out_strides)[..., None]
         writes = writes + np.arange(width) * (transpose.out_row_stride & mask)
         blocks = chip.read(source, reads, width).swapaxes(-1, -2)
-        chip.write(out, writes, np.broadcast_to(blocks, (*box.shape, width, height)))
+        chip.write(out, writes, spread(blocks, (*box.shape, width, height)))
         if shared:
             windows(was_read, np.uint8, width)[reads & mask] = 1
             windows(was_written, np.uint8, height)[writes & mask] = 1
