@@ -17,6 +17,7 @@ from diastole.dsa.cost.technology import Technology
 from diastole.dsa.cost.technology_file import format_technology, load_technology
 from diastole.dsa.errors import install_command
 from diastole.dsa.files import write_atomic
+from diastole.rtl import names
 
 if TYPE_CHECKING:
     from diastole.api.compiling import Source
@@ -37,12 +38,14 @@ EXTRAS = {
 """The modules that each optional extra brings."""
 
 
-def generate(out: File, hardware: Machine = None) -> Path:
+def generate(out: File, hardware: Machine = None, *, prefix: str = names.DEFAULT_PREFIX) -> Path:
     """Write a machine's Verilog into the folder `out`, and return the file's path."""
     from diastole.rtl import verilog
 
+    names.check_prefix(prefix)
     machine, folder = load_hardware(hardware), program_folder(out)
-    folder.write({**hardware_files(machine, folder), VERILOG_FILE: verilog.generate(machine)})
+    text = names.prefixed(verilog.generate(machine), prefix)
+    folder.write({**hardware_files(machine, folder), VERILOG_FILE: text})
     return Path(out, VERILOG_FILE)
 
 
@@ -52,6 +55,7 @@ def export(
     hardware: Machine = None,
     *,
     seed: int = 0,
+    prefix: str = names.DEFAULT_PREFIX,
     **compiler: Any,
 ) -> "dict[str, Compiled]":
     """Write Verilog, programs, a C driver and a testbench, and return the programs by name.
@@ -60,28 +64,27 @@ def export(
     """
     from diastole.api.compiling import compile
     from diastole.api.executable import Executable
-    from diastole.api.job import Job
+    from diastole.api.job import export_job
     from diastole.compiler.importers.load import is_one_workload
     from diastole.compiler.pipeline import Compiled
     from diastole.sim.handoff.export import export_files
 
+    names.check_prefix(prefix)
     folder = program_folder(out)
     folder.check(("Makefile", "README.md"))
-    exported: dict[str, Compiled] = {}
-    programs, descriptions = {}, {}
     sources: list[Any] = [workloads] if is_one_workload(workloads) else list(workloads)
+    exported: dict[str, Compiled] = {}
     for source in sources:
         compiled = source if isinstance(source, Compiled) else compile(source, hardware, **compiler)
-        named = isinstance(source, Compiled) and hardware is not None
-        executable = Executable.of(compiled, load_hardware(hardware) if named else None)
+        if compiled is source and hardware is not None:
+            Executable.of(compiled, load_hardware(hardware))
         hardware = hardware or compiled.hardware
-        name = executable.name
+        name = compiled.workload.name
         while name in exported:
             name += "_"
         exported[name] = compiled
-        programs[name] = (compiled.program, *Job(executable, None, seed).calls()[0])
-        descriptions[name] = executable.description()
-    folder.write(export_files(programs, descriptions))
+    jobs = {name: export_job(compiled, seed) for name, compiled in exported.items()}
+    folder.write(export_files(jobs, prefix))
     return exported
 
 
@@ -147,5 +150,5 @@ def doctor(*, install: bool = False, log: Log = quiet) -> "tuple[Finding, ...]":
 
 def _unused_name(path: Path) -> Path:
     """`path`, or a new name beside it if a file is there: a calibration is too dear to refuse."""
-    names = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
-    return next(each for each in itertools.chain([path], names) if not os.path.lexists(each))
+    others = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(each for each in itertools.chain([path], others) if not os.path.lexists(each))

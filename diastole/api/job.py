@@ -11,8 +11,12 @@ from diastole.api import File, Log, tensors
 from diastole.api.executable import Executable
 from diastole.compiler import host
 from diastole.compiler.host import Array
+from diastole.compiler.pipeline import Compiled
 from diastole.dsa.errors import MismatchError, UserError
 from diastole.sim import iss
+from diastole.sim.handoff import export
+
+STATEFUL_TEST_RUNS = 3
 
 
 class Call(NamedTuple):
@@ -173,3 +177,12 @@ class Job:
         if workload and workload.sample and (self._obstacles or not self._executable.host):
             return workload.random_inputs(self._seed + run)
         return host.random_inputs(session.ports, self._seed + run)
+
+
+def export_job(compiled: Compiled, seed: int) -> export.Job:
+    """A program with a test vector on seeded inputs: several runs, if it has state."""
+    executable, has_state = Executable.of(compiled), bool(compiled.workload.updates)
+    calls = Job(executable, None, seed, STATEFUL_TEST_RUNS if has_state else None).calls()
+    return export.Job(
+        compiled.program, calls, executable.description(), has_state, bool(compiled.program.setup)
+    )

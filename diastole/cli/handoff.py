@@ -12,7 +12,7 @@ from diastole.cli.terminal import Output, Status, printable, table
 def generate(arguments: Namespace, status: Status) -> Output:
     hardware = diastole.load_hardware(values.hardware(arguments, status))
     status.show("Generating Verilog")
-    path = diastole.generate(arguments.out, hardware)
+    path = diastole.generate(arguments.out, hardware, prefix=arguments.prefix)
     return Output(
         {"verilog": str(path), "hardware": hardware.knobs()}, [f"Wrote {printable(path)}"]
     )
@@ -24,7 +24,7 @@ def export(arguments: Namespace, status: Status) -> Output:
     status.show("Reading workloads")
     workloads = [values.workload(source, arguments, hardware) for source in arguments.workloads]
     status.show("Compiling, and generating Verilog")
-    exported = diastole.export(workloads, arguments.out, hardware, seed=arguments.seed, **compiler)
+    exported = diastole.export(workloads, arguments.out, hardware, seed=arguments.seed, prefix=arguments.prefix, **compiler)
     programs = []
     for name, each in exported.items():
         programs.append({"name": name, **shared.compiled_facts(status, each)})

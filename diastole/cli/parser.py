@@ -117,6 +117,12 @@ def _inspect(parser: argparse.ArgumentParser) -> None:
 
 def _generate(parser: argparse.ArgumentParser) -> None:
     flags.out_folder(parser, "the folder to write")
+    parser.add_argument(
+        "--prefix",
+        default="diastole",
+        metavar="NAME",
+        help="starts every module's and C name (default: diastole)",
+    )
 
 
 def _export(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from diastole.dsa import bundle
 from diastole.dsa.errors import UserError
 from diastole.dsa.folders import OutputFolder
 from diastole.sim import iss
-from diastole.sim.handoff.export import export_files, identifiers
+from diastole.sim.handoff.export import Job, export_files, identifiers
 from diastole.sim.verilator import toolchain
 from tests.machines import SMALL, TINY
 from tests.random_programs import random_program
@@ -20,14 +20,14 @@ def case(seed, hardware=TINY):
     program, inputs = random_program(hardware, seed)
     first, *others = program.outputs
     program = replace(program, outputs=(replace(first, name=AWKWARD), *others))
-    return program, inputs, iss.run(program, inputs)
+    return Job(program, [(inputs, iss.run(program, inputs))], {"host": "steps"})
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     root = tmp_path_factory.mktemp("export")
     cases = {"My net": case(1), f"my/net{AWKWARD}": case(2)}
-    OutputFolder(root / "original").write(export_files(cases, {"My net": {"host": "steps"}}))
+    OutputFolder(root / "original").write(export_files(cases))
     return shutil.move(root / "original", root / "moved elsewhere")
 
 

@@ -14,7 +14,7 @@ import diastole
 from diastole.dsa.errors import UserError
 from diastole.dsa.folders import OutputFolder
 from diastole.sim import iss
-from diastole.sim.handoff.export import export_files
+from diastole.sim.handoff.export import Job, export_files
 from diastole.sim.verilator import build, cache, toolchain
 from diastole.sim.verilator.processes import ToolError, run_all
 from tests.kernels import kernel_values, write_kernel
@@ -172,7 +172,7 @@ def test_with_no_tools_at_all_and_a_killed_installation_the_rtl_runs(bare_machin
 
     case = random_job(TINY, 0)
     expected = iss.run(case.program, case.inputs)
-    files = export_files({"case": (case.program, case.inputs, expected)})
+    files = export_files({"case": Job(case.program, [(case.inputs, expected)])})
     OutputFolder(bare_machine / "my export").write(files)
     for name in ("make", "rm", "touch", "ls", "grep", "awk", "seq", "dirname"):
         (bare_machine / "make" / name).parent.mkdir(exist_ok=True)

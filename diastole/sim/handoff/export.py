@@ -1,7 +1,7 @@
 """The hand-off folder: Verilog, program images, a C driver and a testbench that needs no Python."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,14 @@ import jinja2
 import numpy as np
 
 from diastole.dsa import bundle, registers
-from diastole.dsa.encoding import encode
+from diastole.dsa.bus import stated_system
 from diastole.dsa.errors import UserError
 from diastole.dsa.memories import memories
 from diastole.dsa.program import Program
 from diastole.dsa.system import BUFFERS
+from diastole.rtl.names import DEFAULT_PREFIX, prefixed
 from diastole.sim.regions import Tensors, pack_inputs, pack_outputs
-from diastole.sim.timing import time_program
+from diastole.sim.timing import Timing, time_program
 from diastole.sim.verilator.memories import holders, stalled_slowdown, stated_memories
 
 _HANDOFF = Path(__file__).with_name("files")
@@ -26,39 +27,66 @@ _LONGEST_IDENTIFIER = 48
 
 
 @dataclass(frozen=True)
+class Job:
+    """A program to export, with a test vector of one or more consecutive runs."""
+
+    program: Program
+    runs: Sequence[tuple[Tensors, Tensors]]
+    """The inputs and the expected outputs of each."""
+    extra: Any = None
+    """What its folder keeps beside it, as a `bundle`."""
+    has_state: bool = False
+    keeps_on_chip: bool = False
+
+
+@dataclass(frozen=True)
 class _Exported:
     """One program as the templates see it."""
 
     identifier: str
     program: Program
     buffer_bytes: tuple[int, ...]
-    cycles: int
+    setup_offset: int
+    timing: Timing
+    has_state: bool
+    keeps_on_chip: bool
 
 
-def export_files(
-    programs: Mapping[str, tuple[Program, Tensors, Tensors]],
-    extras: Mapping[str, Any] | None = None,
-) -> dict[str, str | bytes]:
-    """Everything needed to build and run `programs`: name to (program, inputs, expected).
-
-    Each program's folder is also a `bundle`, with the entry of `extras` that has its name.
-    """
+def export_files(jobs: Mapping[str, Job], prefix: str = DEFAULT_PREFIX) -> dict[str, str | bytes]:
+    """Everything needed to build the machine and to run `jobs` on it, by file name."""
     from diastole.rtl.verilog import generate  # Amaranth takes long to import.
 
-    machines = {program.hardware for program, _, _ in programs.values()}
+    files = software_files(jobs, prefix)
+    hardware = next(iter(jobs.values())).program.hardware
+    return {"diastole_top.v": prefixed(generate(hardware), prefix), **files}
+
+
+def software_files(jobs: Mapping[str, Job], prefix: str = DEFAULT_PREFIX) -> dict[str, str | bytes]:
+    """All of an export but the Verilog."""
+    machines = {job.program.hardware for job in jobs.values()}
     if len(machines) != 1:
         raise UserError("An export needs one or more programs, all compiled for the same hardware.")
     (hardware,) = machines
-    files: dict[str, str | bytes] = {"diastole_top.v": generate(hardware)}
+    files: dict[str, str | bytes] = {}
     exported = []
-    for identifier, name in zip(identifiers(programs), programs, strict=True):
-        program, inputs, expected = programs[name]
-        files[f"programs/{identifier}/inputs.bin"] = pack_inputs(program, inputs)
-        files[f"programs/{identifier}/expected.bin"] = pack_outputs(program, expected)
-        for part, data in bundle.files(program, (extras or {}).get(name)).items():
-            files[f"programs/{identifier}/{part}"] = data
-        sizes = (len(encode(program)), *program.region_bytes)
-        exported.append(_Exported(identifier, program, sizes, time_program(program).cycles))
+    for identifier, job in zip(identifiers(jobs), jobs.values(), strict=True):
+        program = job.program
+        own = {
+            "inputs.bin": b"".join(pack_inputs(program, inputs) for inputs, _ in job.runs),
+            "expected.bin": b"".join(pack_outputs(program, outputs) for _, outputs in job.runs),
+            **bundle.files(program, job.extra),
+        }
+        files |= {f"programs/{identifier}/{name}": data for name, data in own.items()}
+        image_bytes, setup_offset = len(own[bundle.IMAGE]), 0
+        if bundle.SETUP in own:
+            setup_offset = image_bytes + -image_bytes % registers.BASE_ALIGNMENT
+            image_bytes = setup_offset + len(own[bundle.SETUP])
+        sizes, timing = (image_bytes, *program.region_bytes), time_program(program)
+        exported.append(
+            _Exported(
+                identifier, program, sizes, setup_offset, timing, job.has_state, job.keeps_on_chip
+            )
+        )
 
     templates = jinja2.Environment(
         undefined=jinja2.StrictUndefined,
@@ -68,6 +96,7 @@ def export_files(
     )
     templates.filters |= {
         "c_string": c_string,
+        "prefixed": lambda name: prefixed(name, prefix),
         "element_bytes": lambda dtype: np.dtype(dtype).itemsize,
     }
     facts = {
@@ -78,10 +107,12 @@ def export_files(
         "stated_memories": stated_memories(hardware),
         "holders": holders(hardware),
         "stalled_slowdown": stalled_slowdown(hardware),
+        "system": stated_system(hardware),
         "srams": memories(hardware),
     }
     for source in sorted(path for path in _HANDOFF.rglob("*") if path.is_file()):
-        name, text = source.relative_to(_HANDOFF).as_posix(), source.read_text(encoding="utf-8")
+        name = source.relative_to(_HANDOFF).as_posix()
+        text = prefixed(source.read_text(encoding="utf-8"), prefix)
         if source.suffix == ".jinja":
             name, text = name.removesuffix(".jinja"), templates.from_string(text).render(facts)
         files[name] = text

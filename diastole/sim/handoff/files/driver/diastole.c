@@ -6,6 +6,7 @@
 #endif
 
 static const uint32_t address_registers[DIASTOLE_BUFFERS] = DIASTOLE_BUFFER_REGISTERS;
+static diastole_record own_record;
 
 uint32_t diastole_mmio_read(void *registers, uint32_t offset) {
     return ((volatile uint32_t *)registers)[offset / 4];
@@ -51,7 +52,8 @@ static int buffers_are_sound(const diastole_job *job) {
     for (one = 0; one < DIASTOLE_BUFFERS; ++one) {
         const uint64_t start = job->buffers[one].address, end = start + needed[one];
         if (!needed[one]) continue;
-        if (start % DIASTOLE_ALIGNMENT || end > (uint64_t)1 << 32) return 0;
+        if (start % DIASTOLE_ALIGNMENT || end < start) return 0;
+        if ((end - 1) >> (DIASTOLE_ADDRESS_BITS - 1) > 1) return 0;
         if (job->buffers[one].size_bytes < needed[one]) return 0;
         for (other = 0; other < one; ++other) {
             const uint64_t address = job->buffers[other].address;
@@ -62,29 +64,121 @@ static int buffers_are_sound(const diastole_job *job) {
     return 1;
 }
 
+static diastole_record *record_of(const diastole_device *device) {
+    return device->record ? device->record : &own_record;
+}
+
+/* The job's place in the record, or with NULL a free one. -1 if there is none. */
+static int find(const diastole_record *record, const diastole_job *job) {
+    int place;
+    for (place = 0; place < DIASTOLE_MOST_JOBS; ++place) {
+        if (record->jobs[place].program != (job ? job->program : NULL)) continue;
+        if (!job || record->jobs[place].workspace == job->buffers[DIASTOLE_BUFFER_WORKSPACE].address)
+            return place;
+    }
+    return -1;
+}
+
+/* Marks the other jobs that lose something when `job` runs. With NULL, the chip alone is lost. */
+static void disturb_others(diastole_record *record, const diastole_job *job) {
+    const int own = job ? find(record, job) : -1;
+    int place;
+    for (place = 0; place < DIASTOLE_MOST_JOBS; ++place) {
+        const diastole_program *other = record->jobs[place].program;
+        if (!other || place == own) continue;
+        if (other->keeps_on_chip) record->jobs[place].disturbed = 1;
+        if (job) {
+            const uint64_t theirs = record->jobs[place].workspace;
+            const uint64_t ours = job->buffers[DIASTOLE_BUFFER_WORKSPACE].address;
+            if (theirs < ours + job->program->buffer_bytes[DIASTOLE_BUFFER_WORKSPACE] &&
+                ours < theirs + other->buffer_bytes[DIASTOLE_BUFFER_WORKSPACE])
+                record->jobs[place].disturbed = 1;
+        }
+    }
+}
+
+static void set_address(const diastole_device *device, int buffer, uint64_t address) {
+#if DIASTOLE_ADDRESS_BITS > 32
+    static const uint32_t high_registers[DIASTOLE_BUFFERS] = DIASTOLE_HIGH_REGISTERS;
+    set(device, high_registers[buffer], (uint32_t)(address >> 32));
+#endif
+    set(device, address_registers[buffer], (uint32_t)address);
+}
+
+static void begin(const diastole_device *device, const diastole_job *job, uint32_t offset) {
+    const uint64_t image = job->buffers[DIASTOLE_BUFFER_PROGRAM].address;
+    set_address(device, DIASTOLE_BUFFER_PROGRAM, image + offset);
+    set(device, DIASTOLE_REG_CONTROL, DIASTOLE_CONTROL_START);
+}
+
+static int ran_setup(const diastole_device *device, const diastole_job *job) {
+    const uint32_t offset = job->program->setup_offset;
+    const uint32_t image = (uint32_t)job->buffers[DIASTOLE_BUFFER_PROGRAM].address;
+    return offset && get(device, DIASTOLE_REG_PROGRAM) == image + offset;
+}
+
+/* Enters the job in the record, and says whether its set-up must run. */
+static diastole_result admit(diastole_record *record, const diastole_job *job, int *needs_setup) {
+    int place = find(record, job);
+    *needs_setup = job->program->setup_offset && (place < 0 || record->jobs[place].disturbed);
+    if (!*needs_setup) return DIASTOLE_OK;
+    if (place >= 0 && job->program->has_state) {
+        record->jobs[place].program = NULL;
+        return DIASTOLE_STATE_LOST;
+    }
+    if (place < 0) place = find(record, NULL);
+    if (place < 0) return DIASTOLE_TOO_MANY_JOBS;
+    record->jobs[place].program = job->program;
+    record->jobs[place].workspace = job->buffers[DIASTOLE_BUFFER_WORKSPACE].address;
+    record->jobs[place].disturbed = 0;
+    return DIASTOLE_OK;
+}
+
 diastole_result diastole_start(const diastole_device *device, const diastole_job *job) {
-    int buffer;
+    diastole_record *const record = record_of(device);
+    diastole_result result;
+    int buffer, needs_setup;
     if (get(device, DIASTOLE_REG_HARDWARE_ID) != job->program->hardware_id)
         return DIASTOLE_WRONG_HARDWARE;
     if (!buffers_are_sound(job)) return DIASTOLE_BAD_BUFFER;
     if (is_running(device)) return DIASTOLE_BUSY;
+    if (get(device, DIASTOLE_REG_STATUS) != DIASTOLE_STATUS_DONE) disturb_others(record, NULL);
+    result = admit(record, job, &needs_setup);
+    if (result != DIASTOLE_OK) return result;
+    disturb_others(record, job);
+#define DIASTOLE_SET(offset, value) set(device, offset, value);
+    DIASTOLE_SYSTEM_SETTINGS(DIASTOLE_SET)
     for (buffer = 0; buffer < DIASTOLE_BUFFERS; ++buffer) {
-        const uint32_t address = job->buffers[buffer].address;
+        const uint64_t address = job->buffers[buffer].address;
         const uint32_t size_bytes = job->program->buffer_bytes[buffer];
         /* The buffers that it writes too: a dirty line evicted later would overwrite results. */
-        if (device->clean && size_bytes) device->clean(device->context, address, size_bytes);
-        set(device, address_registers[buffer], address);
+        if (device->clean && size_bytes)
+            device->clean(device->context, (diastole_address)address, size_bytes);
+        set_address(device, buffer, address);
     }
-    set(device, DIASTOLE_REG_CONTROL, DIASTOLE_CONTROL_START);
+    begin(device, job, needs_setup ? job->program->setup_offset : 0);
     return DIASTOLE_OK;
+}
+
+/* A run that stops halfway leaves its state half updated. */
+static void disturb(const diastole_device *device, const diastole_job *job) {
+    diastole_record *const record = record_of(device);
+    const int place = find(record, job);
+    if (place >= 0) record->jobs[place].disturbed = 1;
 }
 
 diastole_result diastole_finish(const diastole_device *device, const diastole_job *job) {
     const uint32_t status = get(device, DIASTOLE_REG_STATUS);
     if (status == DIASTOLE_STATUS_RUNNING) return DIASTOLE_BUSY;
+    if (status == DIASTOLE_STATUS_DONE && ran_setup(device, job)) {
+        begin(device, job, 0);
+        return DIASTOLE_BUSY;
+    }
+    if (status != DIASTOLE_STATUS_DONE) disturb(device, job);
     set(device, DIASTOLE_REG_CONTROL, DIASTOLE_CONTROL_CLEAR_IRQ);
     if (device->invalidate)
-        device->invalidate(device->context, job->buffers[DIASTOLE_BUFFER_OUTPUTS].address,
+        device->invalidate(device->context,
+                           (diastole_address)job->buffers[DIASTOLE_BUFFER_OUTPUTS].address,
                            job->program->buffer_bytes[DIASTOLE_BUFFER_OUTPUTS]);
     switch (status) {
     case DIASTOLE_STATUS_DONE: return DIASTOLE_OK;
@@ -97,7 +191,11 @@ diastole_result diastole_finish(const diastole_device *device, const diastole_jo
 
 diastole_result diastole_wait(const diastole_device *device, const diastole_job *job,
                               uint32_t timeout) {
-    if (stops_within(device, timeout)) return diastole_finish(device, job);
+    while (stops_within(device, timeout)) {
+        const diastole_result result = diastole_finish(device, job);
+        if (result != DIASTOLE_BUSY) return result;
+    }
+    disturb(device, job);
     if (diastole_abort(device, DIASTOLE_ABORT_TICKS) != DIASTOLE_OK) return DIASTOLE_STUCK;
     return DIASTOLE_TIMEOUT;
 }
@@ -106,6 +204,16 @@ diastole_result diastole_run(const diastole_device *device, const diastole_job *
                              uint32_t timeout) {
     const diastole_result result = diastole_start(device, job);
     return result == DIASTOLE_OK ? diastole_wait(device, job, timeout) : result;
+}
+
+void diastole_reset(const diastole_device *device, const diastole_job *job) {
+    diastole_record *const record = record_of(device);
+    const int place = find(record, job);
+    if (place >= 0) record->jobs[place].program = NULL;
+}
+
+void diastole_set_attributes(const diastole_device *device, uint32_t cache, uint32_t protection) {
+    set(device, DIASTOLE_REG_ATTRIBUTES, (cache & 15u) | (protection & 7u) << 4);
 }
 
 diastole_result diastole_abort(const diastole_device *device, uint32_t timeout) {

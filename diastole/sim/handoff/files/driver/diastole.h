@@ -14,15 +14,36 @@ extern "C" {
 typedef enum {
     DIASTOLE_OK = 0,
     DIASTOLE_WRONG_HARDWARE,      /* The program was compiled for another machine. */
-    DIASTOLE_BAD_BUFFER,          /* Misaligned, too small, overlapping or beyond 4 GiB. */
+    DIASTOLE_BAD_BUFFER,          /* Misaligned, too small, overlapping or out of reach. */
     DIASTOLE_BUSY,                /* A program is still running. */
     DIASTOLE_TIMEOUT,             /* The run took too long, and has been aborted. */
     DIASTOLE_STUCK,               /* The bus never finished its bursts. Only a reset helps. */
     DIASTOLE_ILLEGAL_INSTRUCTION, /* The image is damaged or at the wrong address. */
     DIASTOLE_BUS_ERROR,           /* Memory answered with an error. */
     DIASTOLE_ABORTED,
-    DIASTOLE_NOT_STARTED          /* No run since the last reset. */
+    DIASTOLE_NOT_STARTED,         /* No run since the last reset. */
+    DIASTOLE_STATE_LOST,          /* Nothing ran. The next run starts from the initial state. */
+    DIASTOLE_TOO_MANY_JOBS        /* Raise DIASTOLE_MOST_JOBS, or reset a job that is finished. */
 } diastole_result;
+
+#if DIASTOLE_ADDRESS_BITS > 32
+typedef uint64_t diastole_address;
+#else
+typedef uint32_t diastole_address;
+#endif
+
+#ifndef DIASTOLE_MOST_JOBS
+#define DIASTOLE_MOST_JOBS 8 /* Of those whose programs have a set-up. */
+#endif
+
+/* The jobs that have been set up on one accelerator. Zero it once; the rest is the driver's. */
+typedef struct {
+    struct {
+        const struct diastole_program *program;
+        uint64_t workspace;
+        int disturbed; /* Another job, a failed run or a reset has spoilt what it keeps. */
+    } jobs[DIASTOLE_MOST_JOBS];
+} diastole_record;
 
 /* What the driver needs from your platform. Hooks may be NULL unless they say otherwise. */
 typedef struct {
@@ -31,13 +52,15 @@ typedef struct {
     uint32_t (*read)(void *context, uint32_t offset);
     void (*write)(void *context, uint32_t offset, uint32_t value);
     /* Write cached bytes back to memory, and complete every earlier write. */
-    void (*clean)(void *context, uint32_t address, uint32_t size_bytes);
+    void (*clean)(void *context, diastole_address address, uint32_t size_bytes);
     /* Drop cached bytes, so that the next read comes from memory. */
-    void (*invalidate)(void *context, uint32_t address, uint32_t size_bytes);
+    void (*invalidate)(void *context, diastole_address address, uint32_t size_bytes);
     /* A rising count, the unit of timeouts. It may wrap. If NULL, timeouts count polls. */
     uint32_t (*ticks)(void *context);
     /* Called between polls, for example to sleep until an interrupt. */
     void (*idle)(void *context);
+    /* If NULL the driver uses its own, which serves one accelerator. */
+    diastole_record *record;
 } diastole_device;
 
 /* A dense, row-major, little-endian tensor of signed integers. */
@@ -49,7 +72,7 @@ typedef struct {
 } diastole_tensor;
 
 /* A compiled program. diastole_programs.h defines one for each workload. */
-typedef struct {
+typedef struct diastole_program {
     const char *name;
     uint32_t hardware_id;
     uint32_t buffer_bytes[DIASTOLE_BUFFERS];
@@ -58,10 +81,14 @@ typedef struct {
     size_t input_count;
     const diastole_tensor *outputs;
     size_t output_count;
+    uint32_t setup_offset; /* Of setup.bin in the program's buffer, or 0 if there is none. */
+    uint64_t setup_cycles;
+    int has_state;     /* A run depends on the runs before it. */
+    int keeps_on_chip; /* Weights or state stay in the accelerator between runs. */
 } diastole_program;
 
 typedef struct {
-    uint32_t address; /* As the accelerator's bus sees it; a multiple of DIASTOLE_ALIGNMENT. */
+    uint64_t address; /* As the accelerator's bus sees it; a multiple of DIASTOLE_ALIGNMENT. */
     uint32_t size_bytes;
 } diastole_buffer;
 
@@ -74,11 +101,13 @@ typedef struct {
 uint32_t diastole_mmio_read(void *registers, uint32_t offset);
 void diastole_mmio_write(void *registers, uint32_t offset, uint32_t value);
 
-/* Checks the job, cleans its buffers from the cache and starts it. */
+/* Checks the job, cleans its buffers from the cache and starts it. If the program has a set-up
+ * that has not run yet, or whose weights another program has displaced, that runs first. */
 diastole_result diastole_start(const diastole_device *device, const diastole_job *job);
 
 /* DIASTOLE_BUSY during the run. After it, clears the interrupt, makes the outputs visible and
- * gives the result. Call it from the interrupt handler, or poll it. */
+ * gives the result. Call it from the interrupt handler, or poll it. At the end of a set-up it
+ * starts the run itself and gives DIASTOLE_BUSY, so another interrupt follows. */
 diastole_result diastole_finish(const diastole_device *device, const diastole_job *job);
 
 /* Polls diastole_finish, and aborts the run after `timeout` ticks. */
@@ -88,6 +117,12 @@ diastole_result diastole_wait(const diastole_device *device, const diastole_job 
 /* diastole_start, then diastole_wait. */
 diastole_result diastole_run(const diastole_device *device, const diastole_job *job,
                              uint32_t timeout);
+
+/* Makes the job's next run start from the initial state. */
+void diastole_reset(const diastole_device *device, const diastole_job *job);
+
+/* AxCACHE and AxPROT of every burst from now on. After a reset they are 2 and 0. */
+void diastole_set_attributes(const diastole_device *device, uint32_t cache, uint32_t protection);
 
 /* Stops any run. After DIASTOLE_OK the accelerator has left the bus and can start again. */
 diastole_result diastole_abort(const diastole_device *device, uint32_t timeout);
