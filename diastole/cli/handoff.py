@@ -24,7 +24,9 @@ def export(arguments: Namespace, status: Status) -> Output:
     status.show("Reading workloads")
     workloads = [values.workload(source, arguments, hardware) for source in arguments.workloads]
     status.show("Compiling, and generating Verilog")
-    exported = diastole.export(workloads, arguments.out, hardware, seed=arguments.seed, prefix=arguments.prefix, **compiler)
+    exported = diastole.export(
+        workloads, arguments.out, hardware, seed=arguments.seed, prefix=arguments.prefix, **compiler
+    )
     programs = []
     for name, each in exported.items():
         programs.append({"name": name, **shared.compiled_facts(status, each)})

@@ -77,10 +77,9 @@ def importing(arguments: Namespace) -> dict[str, Any]:
     shapes = {}
     for argument in arguments.shape:
         name, _, sizes = argument.rpartition("=")
-        if not name or not re.fullmatch(r"[1-9]\d{0,9}([xX,][1-9]\d{0,9})*", sizes):
+        if not name or not re.fullmatch(r"\d{1,10}([xX,]\d{1,10})*", sizes):
             raise UserError(
-                f"--shape {argument}: write an input's name and its sizes, each 1 or more, "
-                "such as input_ids=1x128."
+                f"--shape {argument}: write an input's name and its sizes, such as input_ids=1x128."
             )
         shapes[name] = tuple(map(int, re.split("[xX,]", sizes)))
     given = {

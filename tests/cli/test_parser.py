@@ -67,7 +67,7 @@ def test_the_word_after_waves_is_its_file_unless_it_must_be_the_workload():
         ("simulate kernel.py --hw mcu61", "Did you mean 'mcu16'"),
         ("simulate kernel.py --hw .", "recommended.toml"),
         ("simulate kernel.py --hw missing.toml", "missing.toml: cannot read"),
-        ("inspect kernel.py --shape a=1x0", "--shape a=1x0"),
+        ("inspect kernel.py --shape a=1x-2", "--shape a=1x-2"),
         ("inspect kernel.py --shape 1x128", "input_ids=1x128"),
     ],
 )

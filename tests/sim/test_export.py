@@ -7,11 +7,13 @@ import pytest
 from diastole.dsa import bundle
 from diastole.dsa.errors import UserError
 from diastole.dsa.folders import OutputFolder
+from diastole.dsa.system_file import apply_system
 from diastole.sim import iss
 from diastole.sim.handoff.export import Job, export_files, identifiers
 from diastole.sim.verilator import toolchain
 from tests.machines import SMALL, TINY
 from tests.random_programs import random_program
+from tests.sim.test_session import SAMPLES, SUMS, running_sum
 
 AWKWARD = '*/ "x"\\??/\n#error é'
 
@@ -84,3 +86,20 @@ def test_names_become_distinct_identifiers():
 def test_programs_for_different_machines_are_refused():
     with pytest.raises(UserError, match="same hardware"):
         export_files({"one": case(1), "other": case(1, SMALL)})
+
+
+@pytest.mark.verify
+def test_the_driver_carries_state_on_a_system_beyond_4_gib_under_a_prefix(tmp_path):
+    hardware, _ = apply_system("qspi-psram", SMALL.replace(axi_address_bits=40), 100)
+    runs = [(sample, {"y": total}) for sample, total in zip(SAMPLES, SUMS, strict=True)]
+    jobs = {
+        name: Job(replace(running_sum(on_chip), hardware=hardware), runs, None, True, on_chip)
+        for name, on_chip in (("inside", True), ("outside", False))
+    }
+    files = export_files(jobs, "left")
+    assert "module left_top" in files["diastole_top.v"]
+    assert "left_run(" in files["driver/diastole.h"]
+    OutputFolder(tmp_path).write(files)
+    result = make(tmp_path)
+    assert "\nPASS\n" in result.stdout, result.stdout + result.stderr
+    assert result.stdout.count("the set-up runs when it must") == 2

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import operator
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from diastole.compiler.importers.fixed_inputs import Shapes, as_tuples
+from diastole.compiler.importers.floating.precision import ACTIVATION_TYPES, WEIGHT_TYPES
 from diastole.dsa.errors import UserError
 from diastole.dsa.knobs import Choice
 
@@ -19,8 +20,8 @@ SUFFIXES = (".tflite", ".onnx", ".pt2", ".csv", ".mlir", ".py")
 _OTHER_SPELLINGS = {".lite": ".tflite", ".tsv": ".csv"}
 _FRAMEWORK_SUFFIXES = (".pt", ".pth", ".h5", ".keras", ".pb", ".safetensors", ".ckpt", ".pte")
 _PRECISIONS = {
-    "weights": Choice(("int8", "int4"), "what a float model's weights become"),
-    "activations": Choice(("int8", "int16"), "what a float model's activations become"),
+    "weights": Choice(WEIGHT_TYPES, "what a float model's weights become"),
+    "activations": Choice(ACTIVATION_TYPES, "what a float model's activations become"),
 }
 _APPLIES_TO = {
     "shapes": ("--shape", "model files"),
@@ -41,7 +42,7 @@ _OF_MODELS = (
 def load_workload(
     spec: Any,
     *,
-    shapes: Mapping[str, int | Iterable[int]] | None = None,
+    shapes: Shapes | None = None,
     calibrate: Any = None,
     allow_host: bool = False,
     const: Mapping[str, Any] | None = None,
@@ -64,7 +65,7 @@ def load_workload(
     if _is_module_with_inputs(spec):
         spec, example_inputs = spec
     settings = {
-        "shapes": {name: _shape(name, sizes) for name, sizes in (shapes or {}).items()} or None,
+        "shapes": as_tuples(shapes) or None,
         "calibrate": Path(calibrate) if _is_path(calibrate) else calibrate,
         "allow_host": allow_host or None,
         "const": const or None,
@@ -142,16 +143,6 @@ def _is_module_with_inputs(source: object) -> bool:
     return _is_instance(source[0], "torch.nn", "Module") and not _is_instance(
         source[1], "torch.nn", "Module"
     )
-
-
-def _shape(name: str, sizes: int | Iterable[int]) -> tuple[int, ...]:
-    try:
-        shape = tuple(map(operator.index, sizes if isinstance(sizes, Iterable) else [sizes]))
-    except TypeError:
-        shape = (0,)
-    if min(shape, default=1) < 1:
-        raise UserError(f"The shape of {name!r} must be whole numbers from 1 up, not {sizes!r}.")
-    return shape
 
 
 def _load_with_fixed_shapes(spec: str | os.PathLike[str], path: Path, suffix: str) -> Workload:
