@@ -13,6 +13,7 @@ from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.graph import affine, gathers, indexing
 from diastole.compiler.graph.algebra import narrowest, saturate, simplify
 from diastole.compiler.graph.folding import SMALL_ELEMENTS, constant, is_constant
+from diastole.compiler.graph.mapping_rows import gather_rows, update_rows
 from diastole.compiler.graph.rolling import rolled
 from diastole.compiler.graph.stages import (
     Begin,
@@ -38,8 +39,6 @@ Homes = dict[ir.Tensor, ir.Tensor]
 """The storage of each of the algorithm's tensors."""
 
 
-MOST_READS = 64
-"""A formula with more is summed up in several stages, so that scheduling each stays quick."""
 SMALL_TABLE = 256
 """Selecting among so few elements is faster than setting a register for each row."""
 
@@ -243,7 +242,12 @@ class _Builder:
             if not other_way and (x.size <= SMALL_TABLE or not self.runtime_addresses):
                 other_way = gathers.selected(x, chosen)
                 self.selections += [_layer(tensor)] if x.size > SMALL_TABLE else []
-        return self._stored((other_way or gathers.selected(x, chosen)).node, homes, home)
+        if other_way:
+            return self._stored(other_way.node, homes, home)
+        out, (outer, _, inner) = home or _like(tensor), x.shape
+        positions = self._stored(chosen.node, homes)
+        self.items += gather_rows(out, source, positions, outer, inner, (_layer(tensor),))
+        return out
 
     def _update(self, tensor: ir.Updated, homes: Homes) -> ir.Tensor:
         """A copy and then a write to its rows. Where it is safe, a later pass drops the copy."""
@@ -251,13 +255,16 @@ class _Builder:
         count = part.shape[1]
         last = old.shape[1] - count
         start, position = gathers.clamped(tensor.position, last), homes[tensor.position]
-        if not isinstance(position, ir.Constant):
+        if not isinstance(position, ir.Constant) and not self.runtime_addresses:
             self.selections.append(_layer(tensor))
             return self._stored(gathers.updated_by_selection(old, part, start).node, homes)
         out, layers = _like(tensor), (_layer(tensor),)
         self.states.add(out)
         self.copy(homes[tensor.source], out, tensor)
-        if isinstance(position, ir.Constant):
+        if not isinstance(position, ir.Constant):
+            first, (outer, _, inner) = self._stored(start.node, homes), part.shape
+            self.items += update_rows(out, homes[tensor.part], first, outer, inner, layers)
+        else:
             o, n, i = every = [ir.Axis(size) for size in part.shape]
             row = affine.shifted(affine.of(n), min(max(position.data.item(), 0), last))
             view = _element(out, old.shape, (affine.of(o), row, affine.of(i)))
@@ -291,18 +298,13 @@ class _Builder:
         if len({(node.table, node.first) for node in lookups}) > 1:
             hoisted.update(lookups, reductions)
         done: dict[ir.Expr, ir.Expr] = {}
-        reads: dict[ir.Expr, frozenset[ir.Expr]] = {}
         for node in free:
             value = with_operands(node, [done[operand] for operand in node.operands()])
-            below = [reads[operand] for operand in node.operands()]
-            reads[node] = frozenset([node] if isinstance(node, Ref) else []).union(*below)
-            too_long = len(reads[node]) >= MOST_READS and node is not body and node not in nested
-            if node in hoisted or too_long:
+            if node in hoisted:
                 own = tuple(axis for axis in axes if axis in free[node])
                 own += ordered(value, free[node].difference(axes))
                 out = storage(f"{name}.part", own, narrowest(value))
                 value = dense(self._stage(out, own, value, layer), own)
-                reads[node] = frozenset([value])
             done[node] = value
         return done[body]
 

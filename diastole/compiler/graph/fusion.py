@@ -14,6 +14,7 @@ from diastole.compiler.graph.stages import (
     End,
     Graph,
     Item,
+    OnVector,
     Ref,
     Stage,
     points,
@@ -46,7 +47,7 @@ def fuse(graph: Graph, *, compute: bool, pool_points: int) -> Graph:
                 for tensor, found in producers.items()
                 if not any(ref.tensor in overwritten for ref in found[0].refs)
             }
-        if isinstance(item, Stage):
+        if isinstance(item, Stage) and isinstance(item.kind, OnVector):
             item = _inline_movement(item, producers, readers)
             # The latest producer goes first: the others' results are waiting by then.
             tensors = {ref.tensor for ref in item.refs if ref.tensor in producers}
@@ -62,7 +63,7 @@ def fuse(graph: Graph, *, compute: bool, pool_points: int) -> Graph:
                 producers[item.out] = item, position
         elif isinstance(item, Begin):
             blocks.append(position)
-        else:
+        elif isinstance(item, End):
             blocks.pop()
         items.append(item)
     return without_dead_stages(graph.with_items(items))

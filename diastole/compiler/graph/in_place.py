@@ -9,12 +9,15 @@ from collections import defaultdict
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph.fusion import without_dead_stages
-from diastole.compiler.graph.stages import Begin, Graph, Ref, Stage, transform
+from diastole.compiler.graph.stages import Begin, Graph, OnVector, Ref, Stage, transform
 
 
 def update_in_place(graph: Graph) -> Graph:
     """The graph with one tensor in place of the two of each copy that needs no more."""
-    copies = [(stage.out, source) for stage in graph.stages if (source := _copied(stage))]
+    # Only a stage's body is rewritten, so what it reads besides must stay where it is.
+    fixed = {ref.tensor for stage in graph.stages for ref in set(stage.refs) - set(stage.nodes)}
+    writers = (stage for stage in graph.stages if stage.out not in fixed)
+    copies = [(stage.out, source) for stage in writers if (source := _copied(stage))]
     if not copies:
         return graph
     conflicts = _conflicts(graph, {tensor for pair in copies for tensor in pair})
@@ -59,7 +62,8 @@ def _copied(stage: Stage) -> ir.Tensor | None:
 def _is_in_step(stage: Stage, ref: Ref) -> bool:
     """Whether a read is of the very element that the stage writes, were their tensors one."""
     read, written = ref.flat, stage.target.flat
-    return (set(read.terms), read.offset) == (set(written.terms), written.offset)
+    same = (set(read.terms), read.offset) == (set(written.terms), written.offset)
+    return same and isinstance(stage.kind, OnVector)
 
 
 def _conflicts(graph: Graph, tensors: set[ir.Tensor]) -> dict[ir.Tensor, set[ir.Tensor]]:

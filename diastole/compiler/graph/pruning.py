@@ -22,6 +22,7 @@ from diastole.compiler.graph.algebra import factors_of_sum, simplify
 from diastole.compiler.graph.folding import constant, gathered, is_constant, is_prunable
 from diastole.compiler.graph.stages import (
     Graph,
+    OnVector,
     Ref,
     Stage,
     dense,
@@ -62,6 +63,7 @@ def prune(graph: Graph) -> Graph:
         stage.out: stage.axes[-1]
         for stage in graph.stages
         if stage.axes and not stage.view and stage.out not in graph.pinned
+        if isinstance(stage.kind, OnVector)
     }
     stages = {stage: _with_channels_apart(stage, channels) for stage in graph.stages}
     reads = {stage: list(_reads(stage, channels)) for stage in stages.values()}

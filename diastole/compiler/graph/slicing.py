@@ -8,17 +8,54 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from diastole.compiler.dsl import ir
+from diastole.compiler.dsl.indices import with_operands
 from diastole.compiler.graph import affine
-from diastole.compiler.graph.algebra import simplify
-from diastole.compiler.graph.stages import Ref, Stage, replace, replace_axis, substitute
+from diastole.compiler.graph.algebra import narrowest, simplify
+from diastole.compiler.graph.stages import (
+    Ref,
+    Stage,
+    dense,
+    replace,
+    replace_axis,
+    storage,
+    substitute,
+)
 
 WORTHWHILE_SHARE = 0.6
 """Cut if at most this share of the padded reads along an axis is real."""
 MOST_SLICES_PER_READ = 4
 """On average. Reads that overlap more, as a filter's taps do, would multiply the program."""
+MOST_READS = 64
+"""Scheduling a stage with more would take too long."""
 
 
 def slice_stage(stage: Stage) -> list[Stage]:
+    """The stage as slices, each in as many stages as its reads need."""
+    return [part for piece in _sliced(stage) for part in _shortened(piece)]
+
+
+def _shortened(stage: Stage) -> list[Stage]:
+    """Store the partial results of a formula that has too many reads for one stage."""
+    if len(stage.refs) <= MOST_READS:
+        return [stage]
+    summed = {node for reduction in stage.reductions for node in ir.walk(reduction.body)}
+    before: list[Stage] = []
+    done: dict[ir.Expr, ir.Expr] = {}
+    reads: dict[ir.Expr, frozenset[ir.Expr]] = {}
+    for node in stage.nodes:
+        value = done[node] = with_operands(node, [done[part] for part in node.operands()])
+        own = frozenset([node] if isinstance(node, Ref) else [])
+        reads[node] = own.union(*(reads[part] for part in node.operands()))
+        if len(reads[node]) >= MOST_READS and node is not stage.body and node not in summed:
+            axes = tuple(axis for axis in stage.axes if axis in stage.free[node])
+            out = storage(f"{stage.out.name}.part", axes, narrowest(value))
+            before.append(Stage(out, axes, value, stage.layers[:1]))
+            done[node] = dense(out, axes)
+            reads[node] = frozenset([done[node]])
+    return [*before, stage.with_body(done[stage.body])]
+
+
+def _sliced(stage: Stage) -> list[Stage]:
     if not stage.reductions and sum(1 for ref in stage.refs if ref.guards) > 1:
         for axis in stage.axes:
             reach = {ref: found for ref in stage.refs if (found := _reach(ref, axis)) is not None}

@@ -79,13 +79,30 @@ class Interpreter:
                 return self.states[tensor]
             case ir.Reshaped():
                 return self.tensor(tensor.source).reshape(tensor.shape)
+            case ir.Persistent():
+                return tensor.initial.data
+            case ir.Gathered():
+                rows = np.moveaxis(self.tensor(tensor.source), tensor.dimension, 0)
+                places = self.tensor(tensor.positions).reshape(-1).tolist()
+                picked = [rows[min(max(place, 0), len(rows) - 1)] for place in places]
+                return np.stack(picked, tensor.dimension).reshape(tensor.shape)
+            case ir.Updated():
+                old, part = (
+                    list(np.moveaxis(self.tensor(source), tensor.dimension, 0))
+                    for source in (tensor.source, tensor.part)
+                )
+                start = min(max(self.tensor(tensor.position).item(), 0), len(old) - len(part))
+                return np.stack(old[:start] + part + old[start + len(part) :], tensor.dimension)
             case ir.Iterated(iteration=loop):
-                state = [self.tensor(first) for first in loop.initial]
-                for _ in range(loop.steps):
-                    bound = self.states | dict(zip(loop.states, state, strict=True))
+                state, results = [self.tensor(first) for first in loop.initial], {}
+                for t in sorted(range(loop.steps), reverse=loop.reverse):
+                    rows = [np.asarray(self.tensor(sequence)[t]) for sequence in loop.sequences]
+                    bound = self.states | dict(zip(loop.arguments, state + rows, strict=True))
                     step = Interpreter(self.inputs, bound, self.observe)
                     state = [step.tensor(new) for new in loop.updated]
-                return state[tensor.position]
+                    results[t] = [step.tensor(result) for result in loop.results]
+                stacks = zip(*(results[t] for t in range(loop.steps)), strict=True)
+                return [*state, *map(np.stack, stacks)][tensor.position]
         values = [self.value(tensor.body, point, {}) for point in points(tensor.axes)]
         return np.clip(values, tensor.dtype.low, tensor.dtype.high).reshape(tensor.shape)
 
