@@ -157,7 +157,7 @@ def _workload(given: object, folder: Path) -> StudyWorkload:
             raise UserError(f"state.{name} = {fed!r}: write the name of an input, in quotes.")
     shapes = table.pop("shapes", {})
     for name, shape in shapes.items():
-        if not isinstance(shape, list) or not all(type(n) is int and n > 0 for n in shape):
+        if not isinstance(shape, list) or not all(type(n) is int and n >= 0 for n in shape):
             raise UserError(f"shapes.{name} = {shape!r}: write a list of sizes, such as [1, 128].")
     return StudyWorkload(**table, shapes={name: tuple(shape) for name, shape in shapes.items()})
 
