@@ -13,6 +13,7 @@ from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.graph import affine, gathers, indexing
 from diastole.compiler.graph.algebra import narrowest, saturate, simplify
 from diastole.compiler.graph.folding import SMALL_ELEMENTS, constant, is_constant
+from diastole.compiler.graph.in_place import share_copies
 from diastole.compiler.graph.mapping_rows import gather_rows, update_rows
 from diastole.compiler.graph.rolling import rolled
 from diastole.compiler.graph.stages import (
@@ -59,7 +60,7 @@ def build_graph(workload: Workload, runtime_addresses: bool = False) -> Graph:
         builder.items.append(Begin(count))
         builder.block([(workload.outputs[name], outputs[name])], {})
         builder.items.append(End())
-    return Graph(
+    graph = Graph(
         tuple(builder.items),
         tuple(workload.inputs),
         outputs,
@@ -67,6 +68,7 @@ def build_graph(workload: Workload, runtime_addresses: bool = False) -> Graph:
         {home: state.initial for state, home in kept.items()},
         builder.notes(),
     )
+    return share_copies(graph)
 
 
 def _like(tensor: ir.Tensor) -> ir.Tensor:

@@ -177,10 +177,11 @@ def side_by_side(stage: Stage, axis: ir.Axis, factor: int) -> tuple[Stage, ir.Ax
     known = is_constant(w)
     w = gathered(w.tensor.name, w, w.axes) if known else w
     window, step = _window_of(x, inner, stage.reduced)
-    wide = ir.Axis(step * (factor - 1) + window.extent, window.name)
-    tap = combine([(affine.of(wide), 1), (affine.of(inner), -step)])
+    wide = ir.Axis(abs(step) * (factor - 1) + window.extent, window.name)
+    place = affine.shifted(affine.of(wide), min(step, 0) * (factor - 1))
+    tap = combine([(place, 1), (affine.of(inner), -step)])
     if window.extent > 1:
-        x = x.substitute({inner: ir.Index(), window: affine.of(wide)})
+        x = x.substitute({inner: ir.Index(), window: place})
         reduced = replace_axis(stage.reduced, window, [wide])
     else:
         x, reduced = x.substitute({inner: affine.of(wide)}), (wide, *stage.reduced)
@@ -190,12 +191,31 @@ def side_by_side(stage: Stage, axis: ir.Axis, factor: int) -> tuple[Stage, ir.Ax
     return stage.with_body(body), inner
 
 
+def with_stored_band(stage: Stage, neighbours: ir.Axis) -> Form:
+    """A stage from `side_by_side`, reading weights that vary from one padded copy of them.
+
+    The copy runs the way that the neighbours do, so every row of the band is a part of it.
+    """
+    x, w = operands(stage)
+    for slide in [] if is_constant(w) else windows.slides(w):
+        if abs(slide.steps.get(neighbours, 0)) == 1:
+            forwards = [slide if slide.steps[neighbours] > 0 else slide.reversed()]
+            body = windows.over_elements(w, forwards)
+            others = [axis for axis in w.axes if axis not in slide.steps]
+            columns = [axis for axis in stage.axes if axis in others and axis not in x.axes]
+            axes = (*(axis for axis in others if axis not in columns), slide.axis, *columns)
+            out = storage(f"{w.tensor.name}.band", axes, ir.DType.I8)
+            copy = Stage(out, axes, body, stage.layers[:1], f"{stage.name}.band")
+            return [copy], with_operands(stage, x, windows.over_windows(copy.target, forwards))
+    return [], stage
+
+
 def _window_of(x: Ref, axis: ir.Axis, reduced: tuple[ir.Axis, ...]) -> tuple[ir.Axis, int]:
     """The reduced axis that `axis` slides along and its step, or a unit axis if there is none."""
     forms = [x.strides, *(affine.coefficients(index) for index, _ in x.guards)]
     for window in reduced:
         step = x.strides.get(axis, 0) // x.strides[window] if window in x.strides else 0
         slides = all(form.get(axis, 0) == step * form.get(window, 0) for form in forms)
-        if slides and 0 < step <= window.extent:
+        if slides and 0 < abs(step) <= window.extent:
             return window, step
     return ir.Axis(1), 1

@@ -1,23 +1,21 @@
-"""Updating state in place.
-
-The first graph computes a state's next value into a tensor of its own, and then copies it. A copy
-goes if its two tensors can be one: neither is written while the other holds a value that is needed.
-"""
+"""Dropping copies: those that another has made already, and those that carry state."""
 
 import dataclasses
 from collections import defaultdict
+from collections.abc import Hashable, Mapping
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph.fusion import without_dead_stages
-from diastole.compiler.graph.stages import Begin, Graph, OnVector, Ref, Stage, transform
+from diastole.compiler.graph.stages import Begin, ByRows, Graph, OnVector, Ref, Stage, replace
 
 
 def update_in_place(graph: Graph) -> Graph:
-    """The graph with one tensor in place of the two of each copy that needs no more."""
-    # Only a stage's body is rewritten, so what it reads besides must stay where it is.
-    fixed = {ref.tensor for stage in graph.stages for ref in set(stage.refs) - set(stage.nodes)}
-    writers = (stage for stage in graph.stages if stage.out not in fixed)
-    copies = [(stage.out, source) for stage in writers if (source := _copied(stage))]
+    """The graph with one tensor in place of the two of each copy that needs no more.
+
+    The first graph computes a state's next value into a tensor of its own, and then copies it. The
+    two can be one if neither is written while the other holds a value that is needed.
+    """
+    copies = [(stage.out, source) for stage in graph.stages if (source := _copied(stage))]
     if not copies:
         return graph
     conflicts = _conflicts(graph, {tensor for pair in copies for tensor in pair})
@@ -35,19 +33,51 @@ def update_in_place(graph: Graph) -> Graph:
     ranked = [*outputs, *graph.persistent, *(t for t in groups if t in graph.states), *groups]
     homes = {old: new for new in reversed(ranked) for old in groups.get(new, ())}
 
-    def move(node: ir.Expr) -> ir.Expr:
-        if isinstance(node, Ref) and homes.get(node.tensor, node.tensor) is not node.tensor:
-            return dataclasses.replace(node, tensor=homes[node.tensor])
-        return node
-
     def moved(stage: Stage) -> list[Stage]:
-        out = homes.get(stage.out, stage.out)
-        view = stage.view and dataclasses.replace(stage.view, tensor=out)
-        stage = dataclasses.replace(stage, out=out, body=transform(stage.body, move), view=view)
-        return [] if _copied(stage) is out else [stage]
+        stage = _with_homes(stage, homes)
+        return [] if _copied(stage) is stage.out else [stage]
 
     states = frozenset(homes.get(state, state) for state in graph.states)
     return without_dead_stages(dataclasses.replace(graph.expand(moved), states=states))
+
+
+def share_copies(graph: Graph) -> Graph:
+    """The graph with one stage for each way in which a tensor is copied or gathered."""
+    made: dict[Hashable, ir.Tensor] = {}
+    homes: dict[ir.Tensor, ir.Tensor] = {}
+
+    def share(stage: Stage) -> list[Stage]:
+        stage = _with_homes(stage, homes)
+        ref = stage.body
+        if not isinstance(ref, Ref) or ref.guards or ref.is_moving or stage.view:
+            return [stage]
+        if stage.out in graph.pinned or not graph.states.isdisjoint(r.tensor for r in stage.refs):
+            return [stage]
+        walk = tuple((axis.extent, ref.strides.get(axis, 0)) for axis in stage.axes)
+        offsets = stage.kind.offsets if isinstance(stage.kind, ByRows) else None
+        key = ref.tensor, ref.flat.offset, walk, offsets, stage.out.dtype
+        if made.setdefault(key, stage.out) is stage.out:
+            return [stage]
+        homes[stage.out] = made[key]
+        return []
+
+    return graph.expand(share)
+
+
+def _with_homes(stage: Stage, homes: Mapping[ir.Tensor, ir.Tensor]) -> Stage:
+    """The stage with other tensors in place of some that it reads and writes."""
+
+    def moved(ref: Ref) -> Ref:
+        return dataclasses.replace(ref, tensor=homes[ref.tensor]) if ref.tensor in homes else ref
+
+    if homes.keys().isdisjoint(ref.tensor for ref in (*stage.refs, stage.target)):
+        return stage
+    kind = stage.kind
+    if isinstance(kind, ByRows) and isinstance(kind.offsets, Ref):
+        kind = dataclasses.replace(kind, offsets=moved(kind.offsets))
+    body = replace(stage.body, {ref: moved(ref) for ref in stage.refs})
+    out, view = homes.get(stage.out, stage.out), stage.view and moved(stage.view)
+    return dataclasses.replace(stage, out=out, body=body, view=view, kind=kind)
 
 
 def _copied(stage: Stage) -> ir.Tensor | None:

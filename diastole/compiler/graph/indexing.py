@@ -21,6 +21,7 @@ from diastole.compiler.dsl.tensors import Tensor, current_layer, reshape
 from diastole.compiler.graph import affine
 from diastole.compiler.graph.algebra import multiply, narrowest
 from diastole.compiler.graph.folding import constant
+from diastole.compiler.graph.gathers import WIDE_ROW_BYTES
 from diastole.compiler.graph.stages import Ref, dense, points, replace_axis, substitute
 from diastole.dsa.fixed import Alu
 from diastole.dsa.isa import GUARDS
@@ -51,8 +52,8 @@ def _useful_splits(body: ir.Expr) -> Iterator[tuple[ir.Axis, int]]:
             if isinstance(term, ir.Divided):
                 pending.append(term.index)
                 for axis, coefficient in affine.coefficients(term.index).items():
-                    factor = term.divisor // math.gcd(coefficient, term.divisor)
-                    if 1 < factor < axis.extent and axis.extent % factor == 0:
+                    factor, rest = divmod(term.divisor, abs(coefficient))
+                    if not rest and 1 < factor < axis.extent and axis.extent % factor == 0:
                         yield axis, factor
 
 
@@ -177,7 +178,11 @@ def _of_gather(read: ir.Read, dimension: int) -> ir.Read:
             break
         span = slice(users[0], users[-1] + 1)
     read = _of_box(read, span)
-    shape, extents = read.tensor.shape, [axis.extent for axis in axes]
+    shape = read.tensor.shape
+    if read.tensor.size >= WIDE_ROW_BYTES * math.prod(shape[span]):
+        # Rows move whole, in any order. Long axes last suit the lanes.
+        axes = tuple(sorted(axes, key=lambda axis: axis.extent))
+    extents = [axis.extent for axis in axes]
     grid = dict(zip(axes, np.indices(extents, sparse=True), strict=True))
     places = [np.broadcast_to(values_of(index, grid), extents) for index in read.indices[span]]
     positions = np.ravel_multi_index(places, shape[span], mode="clip")

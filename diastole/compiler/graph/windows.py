@@ -39,6 +39,11 @@ class Slide(NamedTuple):
         """`axis` in terms of the axes that it replaces."""
         return ir.Index(tuple(self.steps.items()), -self.first)
 
+    def reversed(self) -> "Slide":
+        """The same with `axis` running the other way."""
+        steps = {axis: -step for axis, step in self.steps.items()}
+        return Slide(steps, self.axis, 1 - self.first - self.axis.extent)
+
 
 def slides(root: ir.Expr) -> list[Slide]:
     """The sums that take fewer values than their axes have points, outermost in memory first."""
