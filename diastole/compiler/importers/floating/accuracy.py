@@ -55,6 +55,26 @@ def samples_to_check(samples: list[Sample], workload: dsl.Workload) -> list[Samp
     return samples[: min(max(affordable, 2), most)]
 
 
+def expected_outputs(
+    graph: Graph, samples: list[Sample], oracle: Oracle | None
+) -> tuple[str, list[Sample], list[str]]:
+    """What the outputs are taken from, those outputs, and any warnings.
+
+    Failing the oracle, it is `graph` as it was read, so that no rewrite vouches for itself.
+    """
+    warnings = []
+    if oracle and (runs := oracle.run(samples)):
+        warnings = [
+            f"Warning: output {y.name!r} has shape {list(y.value.shape)} here, but "
+            f"{list(runs[0][y.name].shape)} in {oracle.name}."
+            for y in graph.outputs
+            if any(run[y.name].size != y.value.size for run in runs)
+        ]
+        if not warnings:
+            return oracle.name, runs, []
+    return "the float model", list(in_sequence(graph, samples)), warnings
+
+
 def output_errors(
     graph: Graph,
     workload: dsl.Workload,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from diastole.compiler.host import Port
-from diastole.compiler.importers.floating import ops
+from diastole.compiler.importers.floating import masks, ops
 from diastole.compiler.importers.floating.evaluation import in_sequence
 from diastole.compiler.importers.floating.graph import Graph, Value
 from diastole.compiler.importers.floating.linear import Range
@@ -30,9 +30,10 @@ def calibrate(graph: Graph, source: Samples, *, with_moments: bool) -> Calibrati
         Port(x.op.name, x.shape, x.op.dtype) for x in graph.inputs if isinstance(x.op, ops.Source)
     ]
     found = Calibration(load_samples(source, ports))
+    scores = masks.score_terms(graph)
 
     def observe(value: Value, array: Array, operands: Sequence[Array]) -> None:
-        ends = _finite_range(array)
+        ends = _range_of_scores(array) if value in scores else _finite_range(array)
         low, high = found.ranges.get(value, ends)
         found.ranges[value] = min(low, ends[0]), max(high, ends[1])
         is_product = isinstance(value.op, ops.Conv | ops.MatMul)
@@ -46,6 +47,13 @@ def calibrate(graph: Graph, source: Samples, *, with_moments: bool) -> Calibrati
         except ops.InvalidError as error:
             raise UserError(f"{origin(source)}: sample {number}: {error}.") from error
     return found
+
+
+def _range_of_scores(array: Array) -> Range:
+    """Masked elements only need to lie far below the rest, so they may saturate there."""
+    kept = array > ops.MASKED
+    low, high = _finite_range(array[kept]) if kept.any() else (0.0, 0.0)
+    return (low, high) if kept.all() else (low - masks.MASK_DEPTH, high)
 
 
 def _finite_range(array: Array) -> Range:

@@ -62,12 +62,13 @@ def _run(
 
 
 def _run_loop(loop: Loop, operands: list[Array], observe: Observer | None) -> list[Array]:
-    count = len(loop.body.states)
-    states, sequences = operands[:count], operands[count:]
+    states, given = operands[: len(loop.body.states)], operands[len(loop.body.states) :]
+    sequences, shared = given[: loop.sequences], given[loop.sequences :]
     steps = range(loop.steps)
     outputs = {}
     for step in reversed(steps) if loop.reverse else steps:
-        states, outputs[step] = _run(loop.body, states, [x[step] for x in sequences], observe)
+        inputs = [x[step] for x in sequences] + shared
+        states, outputs[step] = _run(loop.body, states, inputs, observe)
     return states + [np.stack(rows) for rows in zip(*map(outputs.get, steps), strict=True)]
 
 

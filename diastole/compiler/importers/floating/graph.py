@@ -7,7 +7,7 @@ values are rounded, and elsewhere lowering decides.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -115,6 +115,14 @@ class Graph:
         states = (replace(state, after=result(state.after)) for state in self.states)
         return Graph(self.inputs, tuple(outputs), tuple(states))
 
+    def substituted(self, stand_ins: Mapping[Value, Value]) -> Graph:
+        new = dict(stand_ins)
+        for value in self.values:
+            if value not in new:
+                inputs = tuple(new[operand] for operand in value.inputs)
+                new[value] = value if inputs == value.inputs else replace(value, inputs=inputs)
+        return self.with_results(new.__getitem__)
+
     def rewritten(self, rule: Callable[[Value], Value]) -> Graph:
         """Each value replaced by `rule` of it, once its operands have been."""
         new: dict[Value, Value] = {}
@@ -126,10 +134,14 @@ class Graph:
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """`steps` runs of `body`. Its inputs are `ops.Carried`, and get a row of a sequence each."""
+    """`steps` runs of `body`, whose inputs are `ops.Carried`.
+
+    The first `sequences` of them get a row at each step, and the rest are the same throughout.
+    """
 
     body: Graph
     steps: int
+    sequences: int
     reverse: bool
 
 
@@ -137,7 +149,7 @@ class Loop:
 class Looped(ops.Op):
     """One of a loop's `results`: a state after the last step, or an output of all steps, stacked.
 
-    The operands are the initial states, and then the sequences.
+    The operands are the initial states, and then what the body's inputs come from.
     """
 
     loop: Loop
@@ -279,6 +291,21 @@ class Builder:
         if len(kept) == 1:
             return kept[0]
         return self.node(ops.Concat((axis_of(axis, kept[0].rank),)), *kept)
+
+    def loop(
+        self, body: Graph, initial: Sequence[Value], sequences: Sequence[Value], *, reverse: bool
+    ) -> list[Value]:
+        """The results of `body` run along `sequences`. It may read computed values from outside."""
+        inside = {*body.inputs, *(state.before for state in body.states)}
+        for value in body.values:
+            if not inside.isdisjoint(value.inputs):
+                inside.add(value)
+        read = [x for value in body.values if value in inside for x in value.inputs] + body.results
+        outside = {x: carried(x.layer, x.shape) for x in read if not (x in inside or x.is_constant)}
+        closed = replace(body.substituted(outside), inputs=(*body.inputs, *outside.values()))
+        loop = Loop(closed, sequences[0].shape[0], len(sequences), reverse)
+        operands = (*initial, *sequences, *outside)
+        return [self.node(Looped(loop, at), *operands) for at in range(len(body.results))]
 
     def matmul(self, a: Value, b: Value) -> Value:
         """As NumPy's, vectors included."""

@@ -74,6 +74,8 @@ class Grids:
         grids = self._asked.get(value, frozenset())
         if len(grids) < 2:
             return next(iter(grids), None)
+        if any(grid.dtype is dsl.i16 for grid in grids):
+            return None  # No one int16 grid is fine enough for several of them.
         ends = [end for grid in grids for end in span_of(grid)]
         return grid_for((min(ends), max(ends)), dsl.i16)
 

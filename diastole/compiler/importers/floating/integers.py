@@ -141,16 +141,9 @@ class IntegerForms:
             return self.boundary.take_bytes(value).linear()
         if dtype == "bool" or value in self.masks:
             return Flags(self.boundary.take_flags(value), flags.BINARY)
-        if dtype in ("int16", "uint16"):
+        if dtype in ("int16", "uint16") and self.grids.model_is_wide and not asked:
             return self.boundary.take_reals(value, WHOLE_NUMBERS[dtype]).linear()
-        grid = asked or self.grids.grid(self._needed_part(value), None)
+        grid = asked or self.grids.grid(value, None)
         if np.dtype(dtype).kind in "iu" and grid.scale < 1 and not asked:
             grid = WHOLE_NUMBERS["int16"]
         return self.boundary.take_reals(value, grid).linear()
-
-    def _needed_part(self, value: Value) -> Value:
-        """`value`, or its one reader if that only raises it to a floor, as for a mask."""
-        match self.graph.consumers[value]:
-            case [reader] if reader.applies("max") and (reader.inputs[1].scalar or 0) < 0:
-                return value if value in self.graph.results else reader
-        return value

@@ -249,9 +249,11 @@ def store(name: str, value: Linear, grid: dsl.Quantization) -> Stored:
 
 def _summed(name: str, value: Linear, grid: dsl.Quantization) -> Linear:
     """The terms added on one int32 scale, a pass for each."""
-    reach = float(np.abs(value.offset).max()) + sum(
-        float(np.abs(term.scale).max()) * max(-term.low, term.high) for term in value.terms
-    )
+    reach = sum(float(np.abs(term.scale).max()) * max(-term.low, term.high) for term in value.terms)
+    # An offset beyond this saturates the result anyway, as a mask's minus infinity does.
+    farthest = reach + max(map(abs, span_of(grid)))
+    value = replace(value, offset=value.offset.clip(-farthest, farthest))
+    reach += float(np.abs(value.offset).max())
     unit = max(grid.scale / 2 ** (_SUM_FRACTION_BITS * (grid.dtype is dsl.i8)), reach / 2**30)
     # Small terms go first, to be computed once; sums go last, to be read where they are made.
     terms = sorted(value.terms, key=lambda term: (term.tensor.size, term.tensor.dtype.size_bytes))

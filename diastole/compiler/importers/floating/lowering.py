@@ -134,12 +134,14 @@ class Lowering:
         inner = Lowering(body, self._grids, self._weights)
         grids = [self._grids.of_state(state) for state in body.states]
         initial = [self.forms.onto(x, grid) for x, grid in zip(operands, grids, strict=False)]
-        sequences = [self.forms.stored(x) for x in operands[len(grids) :]]
+        given = [self.forms.stored(x) for x in operands[len(grids) :]]
+        sequences, shared = given[: loop.sequences], given[loop.sequences :]
 
         def step(*tensors: dsl.Tensor) -> tuple[list[dsl.Tensor], list[dsl.Tensor]]:
             olds, rows = list(tensors[: len(initial)]), tensors[len(initial) :]
-            for value, row, sequence in zip(body.inputs, rows, sequences, strict=True):
-                inner.forms.define(value, Stored(row, sequence.grid))
+            inputs = [Stored(row, x.grid) for row, x in zip(rows, sequences, strict=True)] + shared
+            for value, form in zip(body.inputs, inputs, strict=True):
+                inner.forms.define(value, form)
             news = inner._step(olds)
             for state, new, old in zip(body.states, news, initial, strict=True):
                 inner.forms.define(state.after, Stored(new, old.grid))

@@ -16,6 +16,8 @@ MAX_LEVELS = 6
 _LEAST_GAIN = 1 / 32
 """A mask that is scaled by this much before its softmax still switches elements off."""
 _FLAG_TYPES = ("bool", "int32", "int64")
+MASK_DEPTH = 100.0
+"""How far below the other scores a mask that is not a flag is held, where it switches one off."""
 _SEARCH_DEPTH = 6
 _FILLED = -1e9
 """A mask of this much makes scores tie, as filling them with any one number does."""
@@ -29,18 +31,38 @@ def is_flag(value: Value) -> bool:
 def mask_sources(graph: Graph) -> list[Value]:
     """The flags from the host that reach a softmax's scores, each switching many of them."""
     reached: dict[Value, Value] = {}
+    compared: set[Value] = set()
     for value in reversed(graph.values):
         if isinstance(value.op, ops.Softmax):
             reached |= dict.fromkeys(value.inputs, value)
         elif value in reached and isinstance(value.op, (ops.Move, *ops.ELEMENTWISE)):
-            if value.applies("less", "less_equal") and all(x.scalar is None for x in value.inputs):
-                continue  # These are lengths, compared with positions.
+            orders = value.applies("less", "less_equal")
+            # Integers that are compared with positions, or after arithmetic, are lengths.
+            with_positions = orders and all(x.scalar is None for x in value.inputs)
+            if with_positions or (value in compared and value.applies("add", "sub")):
+                continue
             reached |= dict.fromkeys(value.inputs, reached[value])
+            if orders or value in compared:
+                compared.update(value.inputs)
     return [
         value
         for value, softmax in reached.items()
         if is_flag(value) and (len(softmax.inputs) > 1 or value.size < softmax.size)
     ]
+
+
+def score_terms(graph: Graph) -> set[Value]:
+    """A softmax's scores, and what is added, chosen or moved to make them."""
+    found: set[Value] = set()
+    for value in reversed(graph.values):
+        passes_on = isinstance(value.op, ops.Move | ops.Concat) or value.applies(
+            "add", "where", "max"
+        )
+        if isinstance(value.op, ops.Softmax):
+            found.add(value.inputs[0])
+        elif value in found and passes_on:
+            found.update(value.inputs)
+    return found
 
 
 def few_levels(value: Value) -> Array | None:

@@ -6,7 +6,6 @@ from pathlib import Path
 from diastole import dsl
 from diastole.compiler.importers.floating import accuracy, calibration, layout, ops, patterns
 from diastole.compiler.importers.floating.boundary import host_type
-from diastole.compiler.importers.floating.evaluation import in_sequence
 from diastole.compiler.importers.floating.graph import Graph, in_order
 from diastole.compiler.importers.floating.grids import Grids
 from diastole.compiler.importers.floating.lowering import Lowering
@@ -59,11 +58,7 @@ def to_workload(
     if calibrate is None or measured is None:
         return workload
     checked = accuracy.samples_to_check(measured.samples, workload)
-    if oracle and (expected := oracle.run(checked)):
-        reference = oracle.name
-    else:
-        # The graph as it was read stands in, so that no rewrite vouches for itself.
-        reference, expected = "the float model", list(in_sequence(original, checked))
+    reference, expected, doubts = accuracy.expected_outputs(original, checked, oracle)
     errors = accuracy.output_errors(graph, workload, checked, expected, reference)
     few = checked if graph.states else checked[:_SAMPLES_FOR_LAYERS]
     losses = accuracy.layer_losses(graph, few, grids.chosen, rounding.rounded)
@@ -71,6 +66,7 @@ def to_workload(
     workload.notes += (
         f"Quantized to {precision}, calibrated on {len(measured.samples)} samples "
         f"{'in sequence ' if graph.states else ''}from {origin(calibrate)}.",
+        *doubts,
         *([losses] if losses else []),
         *(error.sentence for error in errors),
     )

@@ -88,7 +88,8 @@ def reduce(
 ) -> Value:
     along = tuple(sorted({axis_of(axis, x.rank) for axis in axes}))
     if not x.size:
-        require(kind == "sum" or all(x.shape[axis] for axis in along), "it reduces no elements")
+        if kind != "sum" and not all(x.shape[axis] for axis in along):
+            raise ops.UnsupportedError("it reduces no elements")
         result = constant(np.zeros(ops.Reduce(along, "sum").shape(x.shape), np.float32))
     elif kind == "min":
         result = b.mul(b.node(ops.Reduce(along, "max"), b.mul(x, -1)), -1)

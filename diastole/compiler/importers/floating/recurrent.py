@@ -10,8 +10,6 @@ from diastole.compiler.importers.floating import recipes
 from diastole.compiler.importers.floating.graph import (
     Builder,
     Graph,
-    Loop,
-    Looped,
     Output,
     State,
     Value,
@@ -52,10 +50,8 @@ def run_cell(
     olds = [carried(b.layer, x.shape) for x in initial]
     output, news = step(rows, olds)
     states = tuple(State(old, new) for old, new in zip(olds, news, strict=True))
-    loop = Loop(Graph(rows, (Output(b.layer, output, "float32"),), states), gates.shape[0], reverse)
-    *last, outputs = (
-        b.node(Looped(loop, position), *initial, *sequences) for position in range(len(olds) + 1)
-    )
+    body = Graph(rows, (Output(b.layer, output, "float32"),), states)
+    *last, outputs = b.loop(body, initial, sequences, reverse=reverse)
     return outputs, last
 
 

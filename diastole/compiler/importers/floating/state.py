@@ -32,7 +32,7 @@ def with_state(graph: Graph, pairs: Mapping[str, str]) -> Graph:
         states.append(State(befores[old], new.value))
     kept = tuple(x for x in graph.inputs if x not in befores)
     changed = Graph(kept, tuple(outputs.values()) or graph.outputs, tuple(states))
-    return changed.rewritten(lambda value: befores.get(value, value))
+    return changed.substituted(befores)
 
 
 def _inputs_by_name(graph: Graph) -> dict[str, Value]:

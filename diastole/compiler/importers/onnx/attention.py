@@ -4,12 +4,9 @@ import numpy as np
 
 from diastole.compiler.importers.floating import ops, recipes
 from diastole.compiler.importers.floating.graph import Value
-from diastole.compiler.importers.floating.masks import Masks
+from diastole.compiler.importers.floating.masks import MASK_DEPTH, Masks
 from diastole.compiler.importers.floating.ops import UnsupportedError, require
 from diastole.compiler.importers.onnx.node import Node, Translation
-
-_MASK_FLOOR = -100.0
-"""A mask with any real values is held down to this much, where it switches an element off."""
 
 
 def _split_heads(n: Node, x: Value, count: int) -> Value:
@@ -82,9 +79,8 @@ def _masked(n: Node, scores: Value, mask: Value, *, is_boolean: bool) -> Value:
         # ONNX Runtime takes the least float for minus infinity.
         least = np.finfo(np.float32).min
         return b.add(scores, b.function("mask", lambda x: np.where(x > least, x, -np.inf), mask))
-    raised = b.apply("max", mask, _MASK_FLOOR)
-    visible = b.apply("less", _MASK_FLOOR + 1, raised)
-    return b.apply("where", visible, b.add(scores, raised), -np.inf)
+    visible = b.apply("less", -MASK_DEPTH / 2, mask)
+    return b.apply("where", visible, b.add(scores, mask), -np.inf)
 
 
 def _projecting_attention(n: Node) -> Value:

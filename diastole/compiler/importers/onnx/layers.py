@@ -108,6 +108,12 @@ def _max_pool(n: Node) -> Value:
 def average_pool(n: Node) -> Value:
     x, (window, asked) = n.image(), _pool_window(n)
     counted = asked if n.integer("count_include_pad", 0) else None
+    overhangs = any(used[1] > given[1] for used, given in zip(window.pads, asked, strict=True))
+    if counted and overhangs:
+        n.notes.append(
+            "An AveragePool window that ceil_mode takes past its padding is averaged over the part "
+            "within, as in ONNX Runtime and PyTorch. ONNX's reference divides by the whole window."
+        )
     return n.channels_first(recipes.average_pool(n.b, x, window, counted))
 
 

@@ -76,6 +76,9 @@ CASES = {
     "pieces_that_turn_nan_into_zero": lambda n: in_pieces(
         n, lambda s: n.Add(causal(n, s, -np.inf), n.Where(padding(n), 0.0, -np.inf)), guard=True
     ),
+    "pieces_with_a_float_input": lambda n: in_pieces(
+        n, lambda s: n.Add(s, padding(n, dtype=np.float32))
+    ),
     "pieces_that_keep_masked_scores": lambda n: in_pieces(
         n, lambda s: n.Add(causal(n, s, -np.inf), additive(n, -1e4))
     ),

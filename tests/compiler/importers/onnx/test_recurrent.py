@@ -65,6 +65,13 @@ def test_recurrent_layer_follows_onnx_runtime(case, activations, limit, tmp_path
     assert worst_error(path, net.samples(2), activations=activations)[1] < limit
 
 
+def test_weights_may_be_inputs(tmp_path):
+    net = Net()
+    x, w, r = net.input(4, 2, 3), net.input(1, 15, 3), net.Mul(net.input(1, 15, 5), 0.3)
+    path = net.save(net.GRU(x, w, r, hidden_size=5, direction="reverse"), tmp_path)
+    assert worst_error(path, net.samples(2), activations="int16")[1] < 0.005
+
+
 def test_a_dynamically_quantized_lstm_keeps_its_own_weights(tmp_path):
     net = Net()
     path, target = net.save(layer(net, "LSTM"), tmp_path), tmp_path / "dynamic.onnx"
