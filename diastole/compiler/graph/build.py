@@ -304,7 +304,10 @@ class _Builder:
             value = with_operands(node, [done[operand] for operand in node.operands()])
             if node in hoisted:
                 own = tuple(axis for axis in axes if axis in free[node])
-                own += ordered(value, free[node].difference(axes))
+                reduced = ordered(value, free[node].difference(axes))
+                # An axis that is contiguous in the source stays last, where the lanes run.
+                stays_last = own[-1:] == ordered(value, free[node])[-1:]
+                own = (*reduced, *own) if stays_last else (*own, *reduced)
                 out = storage(f"{name}.part", own, narrowest(value))
                 value = dense(self._stage(out, own, value, layer), own)
             done[node] = value

@@ -53,6 +53,12 @@ def has_planes(stage: Stage) -> bool:
     return any(factor.pieces is Pieces.PLANES for factor in factors(stage) or ())
 
 
+def has_filters(stage: Stage) -> bool:
+    """Whether the stage's weights have axes of their own, to fill the array's columns."""
+    x, w = (free_axes(factor.value)[factor.value] for factor in factors(stage) or ())
+    return not w <= x
+
+
 def operands(stage: Stage) -> tuple[Ref, Ref]:
     """The two reads that a stage in array form multiplies."""
     first, second = stage.reductions[0].body.operands()[:2]

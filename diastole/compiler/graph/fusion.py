@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph import affine
 from diastole.compiler.graph.algebra import simplify
-from diastole.compiler.graph.contraction import factors, has_planes
+from diastole.compiler.graph.contraction import factors, has_filters, has_planes
 from diastole.compiler.graph.stages import (
     Begin,
     End,
@@ -131,7 +131,7 @@ def _inline_compute(stage: Stage, producer: Stage, only: bool, pool_points: int)
     if producer.reductions:
         single = len(reduced) == len(stage.reductions) == len(producer.reductions) == 1
         small = len(stage.reduced) <= 2 and points(stage.reduced) <= pool_points
-        pools = single and small and not has_planes(producer)
+        pools = single and small and not (has_planes(producer) and has_filters(producer))
         if not only or (stage.reductions and not pools):
             return None
     elif not only and not _is_cheap(producer):
