@@ -13,6 +13,7 @@ _HOMES = {
     "api.compiling": ("compile", "inspect", "save_compiled", "workloads"),
     "api.handoff": ("calibrate", "doctor", "export", "generate", "synth"),
     "api.machines": ("load_hardware", "save_hardware"),
+    "api.results": ("Result", "load_result"),
     "api.simulation": ("Simulation", "simulate"),
     "api.studies": ("explore", "init", "report", "sweep"),
     "compiler.importers.load": ("load_workload",),
@@ -20,10 +21,8 @@ _HOMES = {
     "compiler.pipeline": ("Compiled",),
     "dsa.errors": ("MismatchError", "UserError"),
     "dsa.hardware": ("Hardware",),
-    "loop.result": ("Result",),
     "loop.study": ("Limits", "Study", "StudyWorkload"),
     "loop.study_file": ("load_study",),
-    "loop.summary": ("load_result",),
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 __all__ = sorted(_HOME_OF)
@@ -40,6 +39,8 @@ if TYPE_CHECKING:
     from diastole.api.handoff import synth as synth
     from diastole.api.machines import load_hardware as load_hardware
     from diastole.api.machines import save_hardware as save_hardware
+    from diastole.api.results import Result as Result
+    from diastole.api.results import load_result as load_result
     from diastole.api.simulation import Simulation as Simulation
     from diastole.api.simulation import simulate as simulate
     from diastole.api.studies import explore as explore
@@ -52,12 +53,10 @@ if TYPE_CHECKING:
     from diastole.dsa.errors import MismatchError as MismatchError
     from diastole.dsa.errors import UserError as UserError
     from diastole.dsa.hardware import Hardware as Hardware
-    from diastole.loop.result import Result as Result
     from diastole.loop.study import Limits as Limits
     from diastole.loop.study import Study as Study
     from diastole.loop.study import StudyWorkload as StudyWorkload
     from diastole.loop.study_file import load_study as load_study
-    from diastole.loop.summary import load_result as load_result
 else:
 
     def __getattr__(name):
