@@ -7,6 +7,7 @@ import pytest
 
 from diastole import dsl
 from diastole.compiler.front import lower_workload
+from diastole.compiler.graph.filter_plan import Column, Sweep, plan_filter
 from diastole.compiler.graph.stages import OnFilter
 from diastole.compiler.options import Options
 from diastole.compiler.pipeline import compile_workload
@@ -98,23 +99,25 @@ def test_many_random_windows_equal_numpy():
 
 
 @pytest.mark.parametrize(
-    ("settings", "most_cycles"),
-    [
-        ({"taps": (3, 3)}, 2.2),
-        ({"taps": (3, 3), "strides": (2, 2)}, 5.5),
-        ({"taps": (3, 3), "dilations": (2, 2)}, 3.5),
-        ({"taps": (5, 5)}, 5.5),
-        ({"taps": (3, 3), "pooled": True}, 2.2),
-        ({"taps": (3, 3), "multiplier": 2}, 2.2),
-    ],
+    ("taps", "stride", "dilation", "points"),
+    [(3, 1, 1, 6 / 4), (3, 1, 2, 6 / 4), (3, 2, 1, 4.2), (5, 1, 1, 4.2)],
+)
+def test_a_large_image_takes_few_cycles_for_an_output(taps, stride, dilation, points):
+    sweep = Sweep(240, taps, stride, dilation)
+    plan = plan_filter((sweep, sweep), Column(rows=16, single_port=False))
+    assert stride**2 <= plan.cycles / 240**2 <= 1.03 * points
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"strides": (2, 2)}, {"dilations": (2, 2)}, {"pooled": True}, {"multiplier": 2}],
     ids=str,
 )
-def test_the_array_takes_few_cycles_for_a_row_of_outputs(settings, most_cycles):
-    workload, _, expected = depthwise((28, 28), 32, **settings)
+def test_the_filter_mode_beats_the_lanes(settings):
+    workload = depthwise((28, 28), 32, (3, 3), **settings)[0]
     compiled = compile_workload(workload, FILTER16)
     assert filters(compiled)
-    assert compiled.layers[0].causes["array"] <= most_cycles * expected.size / 16
-    assert compiled.cycles < compile_workload(workload, REF16).cycles
+    assert compiled.cycles < 0.8 * compile_workload(workload, REF16).cycles
 
 
 def test_one_column_of_padding_serves_both_borders():

@@ -1,12 +1,14 @@
 """The rules of the graph level. A graph that breaks one shows a bug in the pass that made it."""
 
 import collections
+import itertools
 import math
 from collections.abc import Iterator
 from typing import assert_never
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.dsl.indices import axes_of, interval, is_affine
+from diastole.compiler.graph import affine
 from diastole.compiler.graph.stages import (
     Begin,
     ByRows,
@@ -58,10 +60,14 @@ def _graph_problems(graph: Graph) -> Iterator[str]:
         if stage.out in written and not stage.view and stage.out not in graph.states:
             problems.append("writes a tensor again that is no state")
         yield from (f"stage {stage.name or stage.out.name!r} {problem}" for problem in problems)
-        written[stage.out] += points(stage.target.variables)
+        written[stage.out] += points(stage.target.variables) * stage.target.dtype.size_bytes
     for name, tensor in graph.outputs.items():
-        if written[tensor] < tensor.size:
+        if written[tensor] < _size_bytes(tensor):
             yield f"output {name!r} is not written in full"
+
+
+def _size_bytes(tensor: ir.Tensor) -> int:
+    return tensor.size * tensor.dtype.size_bytes
 
 
 def _is_constant(tensor: ir.Tensor) -> bool:
@@ -88,14 +94,26 @@ def _stage_problems(stage: Stage, counters: set[ir.Axis]) -> Iterator[str]:
 
 
 def _ref_problems(ref: Ref) -> Iterator[str]:
-    if math.prod(ref.shape) != ref.tensor.size:
+    if ref.elements * ref.dtype.size_bytes != _size_bytes(ref.tensor):
         yield "has the wrong size for"
     if len(ref.guards) > GUARDS and not ref.packable:
         yield "has too many guards on"
     if not all(is_affine(index) for index in (*ref.indices, *(index for index, _ in ref.guards))):
         yield "divides an index of"
-    elif not all(map(_stays_inside, ref.indices, ref.shape, [ref] * len(ref.shape))):
+    elif not all(_stays_inside(index, extent, ref) for index, extent in _dimensions(ref)):
         yield "goes out of range in"
+
+
+def _dimensions(ref: Ref) -> Iterator[tuple[ir.Index, int]]:
+    """Each index and its extent. A window may run on across dimensions that have no guard."""
+    guarded = {axis for position, _ in ref.guards for axis in axes_of(position)}
+    sides = zip(ref.indices, ref.shape, strict=True)
+    for free, group in itertools.groupby(sides, lambda side: guarded.isdisjoint(axes_of(side[0]))):
+        if free:
+            indices, shape = zip(*group, strict=True)
+            yield affine.flatten(indices, shape), math.prod(shape)
+        else:
+            yield from group
 
 
 def _stays_inside(index: ir.Index, extent: int, ref: Ref) -> bool:
@@ -145,4 +163,4 @@ def _sums_int8_products(stage: Stage) -> bool:
     if not stage.reductions or not isinstance(product := stage.reductions[0].body, ir.Scale):
         return False
     factors = product.value, product.multiplier
-    return all(isinstance(ref, Ref) and ref.tensor.dtype is ir.DType.I8 for ref in factors)
+    return all(isinstance(ref, Ref) and ref.dtype is ir.DType.I8 for ref in factors)

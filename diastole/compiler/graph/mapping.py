@@ -15,7 +15,16 @@ class Datapath:
     filter_mode: bool
     pack: bool
     """Whether thin layers may fill rows, columns and lanes from neighbouring axes."""
+    shuffles: bool
+    """Whether words, the array and remainders may serve interleaved data. Old schedules say no."""
 
     @classmethod
-    def of(cls, hardware: Hardware, pack: bool) -> "Datapath":
-        return cls(hardware.rows, hardware.cols, hardware.vector_lanes, hardware.filter_mode, pack)
+    def of(cls, hardware: Hardware, pack: bool, shuffles: bool = True) -> "Datapath":
+        return cls(
+            hardware.rows,
+            hardware.cols,
+            hardware.vector_lanes,
+            hardware.filter_mode,
+            pack,
+            shuffles,
+        )

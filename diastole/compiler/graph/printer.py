@@ -78,7 +78,7 @@ def _stage(stage: Stage, loops: Sequence[Begin], banks: range | None) -> list[st
             text = f"t{len(lines) - 1}"
         texts[node] = text
     target = _node(stage.target, [], names)
-    return [*lines, f"  {target}: {stage.out.dtype.value} = {texts[stage.body]}"]
+    return [*lines, f"  {target}: {stage.target.dtype.value} = {texts[stage.body]}"]
 
 
 def _node(node: ir.Expr, operands: list[str], names: Mapping[ir.Axis, str]) -> str:
@@ -87,6 +87,7 @@ def _node(node: ir.Expr, operands: list[str], names: Mapping[ir.Axis, str]) -> s
             return str(node.value)
         case Ref():
             name = node.tensor.name if node.tensor.name.isidentifier() else repr(node.tensor.name)
+            name += f".as_{node.seen_as.value}" if node.seen_as else ""
             text = f"{name}[{', '.join(_index(index, names) for index in node.indices)}]"
             guards = [f"0 <= {_index(index, names)} < {bound}" for index, bound in node.guards]
             return f"({text} if {' and '.join(guards)} else {node.pad})" if guards else text

@@ -21,12 +21,12 @@ def movable_dimension(ref: Ref, axis: ir.Axis) -> int | None:
 
 def copied_elements(ref: Ref, axis: ir.Axis | None, keep_guards: bool) -> int:
     whole = moved_dimension(ref, axis, keep_guards) is not None
-    return ref.tensor.size if whole else points(ref.axes)
+    return ref.elements if whole else points(ref.axes)
 
 
 def moved_dimension(ref: Ref, axis: ir.Axis | None, keep_guards: bool) -> int | None:
     """The movable dimension, if the copy is the whole tensor transposed."""
-    worth_it = keep_guards if ref.guards else points(ref.axes) >= ref.tensor.size
+    worth_it = keep_guards if ref.guards else points(ref.axes) >= ref.elements
     return movable_dimension(ref, axis) if axis and worth_it and not ref.is_moving else None
 
 
@@ -42,7 +42,7 @@ def relay_read(
 
     It is the whole tensor transposed or, failing that, one element for each that is read.
     """
-    name, dtype = ref.tensor.name + SUFFIX, ref.tensor.dtype
+    name, dtype = ref.tensor.name + SUFFIX, ref.dtype
     moved = moved_dimension(ref, axis, keep_guards)
     if moved is None:
         every = dict.fromkeys((*stage.axes, *stage.pooled, *stage.reduced, *ref.axes))
@@ -62,7 +62,7 @@ def relay_read(
     copy = Stage(
         storage(name, axes, dtype),
         axes,
-        dense(ref.tensor, source),
+        _whole(ref, source),
         stage.layers[:1],
         name=stage.name + SUFFIX,
     )
@@ -73,7 +73,7 @@ def relay_read(
 def relay_result(stage: Stage, inner: Sequence[ir.Axis]) -> tuple[Stage, Stage]:
     """The stage writing with the axes `inner` last, and the copy that restores their order."""
     axes = (*(axis for axis in stage.axes if axis not in inner), *inner)
-    turned = storage(stage.out.name, axes, stage.out.dtype)
+    turned = storage(stage.out.name, axes, stage.target.dtype)
     first = dataclasses.replace(stage, out=turned, axes=axes, view=None)
     name = stage.name + SUFFIX
     return first, Stage(stage.out, stage.axes, first.target, stage.layers[:1], name, stage.view)
@@ -83,6 +83,11 @@ def repeat_read(stage: Stage, ref: Ref, axis: ir.Axis) -> tuple[Stage, Ref]:
     """A copy with each element repeated along `axis`, and the read of it that equals `ref`."""
     source = [ir.Axis(extent) for extent in ref.shape]
     axes = (*source, ir.Axis(axis.extent))
-    out = storage(ref.tensor.name + SUFFIX, axes, ref.tensor.dtype)
-    copy = Stage(out, axes, dense(ref.tensor, source), stage.layers[:1], stage.name + SUFFIX)
+    out = storage(ref.tensor.name + SUFFIX, axes, ref.dtype)
+    copy = Stage(out, axes, _whole(ref, source), stage.layers[:1], stage.name + SUFFIX)
     return copy, Ref(out, out.shape, (*ref.indices, affine.of(axis)), ref.guards, ref.pad)
+
+
+def _whole(ref: Ref, axes: Sequence[ir.Axis]) -> Ref:
+    """Every element of what `ref` reads, with an axis for each dimension."""
+    return dataclasses.replace(dense(ref.tensor, axes), seen_as=ref.seen_as)

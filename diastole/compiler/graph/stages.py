@@ -39,6 +39,16 @@ class Ref(ir.Expr):
     indices: tuple[ir.Index, ...]
     guards: tuple[tuple[ir.Index, int], ...] = ()
     pad: int = 0
+    seen_as: ir.DType | None = None
+    """Another type for the tensor's bytes, which `shape` then counts in. Only layout gives one."""
+
+    @property
+    def dtype(self) -> ir.DType:
+        return self.seen_as or self.tensor.dtype
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
 
     @cached_property
     def flat(self) -> ir.Index:
@@ -72,7 +82,7 @@ class Ref(ir.Expr):
     @cached_property
     def packable(self) -> bool:
         """Whether it reads a constant that can be laid out afresh without growing much."""
-        known = isinstance(self.tensor, ir.Constant) and not self.is_moving
+        known = isinstance(self.tensor, ir.Constant) and not (self.is_moving or self.seen_as)
         return known and points(self.axes) <= 2 * self.tensor.size
 
     @cached_property
@@ -89,7 +99,9 @@ class Ref(ir.Expr):
         indices = tuple(substitute_index(index, values) for index in self.indices)
         guards = ((substitute_index(index, values), bound) for index, bound in self.guards)
         needed = tuple(guard for guard in guards if not affine.within(*guard))
-        return Ref(self.tensor, self.shape, indices, needed, self.pad if needed else 0)
+        return Ref(
+            self.tensor, self.shape, indices, needed, self.pad if needed else 0, self.seen_as
+        )
 
 
 @dataclass(frozen=True)

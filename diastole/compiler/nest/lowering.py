@@ -269,7 +269,7 @@ class _Lowering:
                 )
                 self.accesses[ref, use] = Access(self._add(operand), zeros)
             else:
-                strides, bits = self._along_loops(ref.strides), 8 * tensor.dtype.size_bytes
+                strides, bits = self._along_loops(ref.strides), 8 * ref.dtype.size_bytes
                 operand = Operand(
                     tensor.name,
                     tensor,
@@ -287,7 +287,7 @@ class _Lowering:
     def _share_buffers(self, refs: Sequence[Ref]) -> None:
         alike: dict[object, list[Ref]] = {}
         for ref in dict.fromkeys(refs):
-            walk = ref.tensor, self._along_loops(ref.strides), self._moves(ref.flat)
+            walk = ref.tensor, ref.dtype, self._along_loops(ref.strides), self._moves(ref.flat)
             key = ref if ref.packable else walk
             alike.setdefault(key, []).append(ref)
         for first, *others in alike.values():

@@ -1,0 +1,170 @@
+"""Picking each stage's cheapest way, and making the copies that it needs."""
+
+import dataclasses
+from collections.abc import Hashable, Mapping
+from typing import assert_never
+
+from diastole.compiler.dsl import ir
+from diastole.compiler.graph import contraction, relayout
+from diastole.compiler.graph.chains import runs_along
+from diastole.compiler.graph.folding import fold_subexpressions
+from diastole.compiler.graph.layout import filters
+from diastole.compiler.graph.layout.array import array_choices
+from diastole.compiler.graph.layout.choice import (
+    Choice,
+    Engine,
+    can_stay,
+    chain_from,
+    cheapest,
+    misfits,
+)
+from diastole.compiler.graph.layout.copies import copy_choices
+from diastole.compiler.graph.layout.vector import vector_choices
+from diastole.compiler.graph.mapping import Datapath
+from diastole.compiler.graph.stages import (
+    ByRows,
+    Chain,
+    Graph,
+    Item,
+    Kind,
+    OnArray,
+    OnFilter,
+    OnTransposer,
+    OnVector,
+    Ref,
+    Stage,
+    replace,
+)
+from diastole.dsa.errors import UserError
+
+ARRAY_PREFERENCE = 1.25
+"""At a near tie the array wins: it leaves the vector engine free for the rest of the stage."""
+
+
+class Layouts:
+    """Lays one graph out for any array. What does not depend on the array is worked out once."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph.expand(lambda stage: [fold_subexpressions(stage)])
+        # Folding hides the zero point of constant weights in values too wide for the array.
+        self.forms = {
+            folded: contraction.array_form(stage)
+            for folded, stage in zip(self.graph.stages, graph.stages, strict=True)
+        }
+
+    def on(self, datapath: Datapath, default: str, stationary: Mapping[str, str]) -> Graph:
+        """Map every stage. `stationary` names the operand by stage; `default` does for the rest."""
+        planner = _Planner(datapath, self.forms, self.graph.states)
+        items: list[Item] = []
+        for item in self.graph.items:
+            if isinstance(item, Stage):
+                asked = stationary.get(item.name, "")
+                items += planner.place(item, asked or default, bool(asked))
+            else:
+                planner.copies.clear()
+                items.append(item)
+        return self.graph.with_items(items).named()
+
+
+class _Planner:
+    def __init__(
+        self,
+        datapath: Datapath,
+        forms: Mapping[Stage, contraction.Form | None],
+        states: frozenset[ir.Tensor],
+    ) -> None:
+        self.datapath, self.forms, self.states = datapath, forms, states
+        self.copies: dict[Hashable, ir.Tensor] = {}
+        """Those that later stages may read too, by what they hold."""
+
+    def place(self, stage: Stage, stationary: str = "", insist: bool = False) -> list[Stage]:
+        if isinstance(stage.kind, ByRows):
+            return [stage]
+        best = self._choose(stage, stationary, insist)
+        return [placed for other in best.before for placed in self.place(other)] + self._build(best)
+
+    def _choose(self, stage: Stage, stationary: str, insist: bool) -> Choice:
+        datapath = self.datapath
+        form = self.forms[stage] if stage in self.forms else contraction.array_form(stage)
+        best = cheapest([*vector_choices(datapath, stage), *copy_choices(datapath, stage)])
+        if insist and form is None and best.stationary != stationary:
+            raise UserError(
+                f"Stage {stage.name!r} is no sum of int8 products, so it has no stationary "
+                "operand. Remove `stationary` from its schedule."
+            )
+        limit = ARRAY_PREFERENCE * best.cycles
+        if form is not None:
+            choices = [
+                choice.behind(form[0], datapath) for choice in array_choices(datapath, form[1])
+            ]
+            if insist or cheapest(choices).cycles <= limit:
+                limit = cheapest(choices).cycles
+                best = cheapest(c for c in choices if stationary in ("", c.stationary))
+        if datapath.filter_mode and not insist and (form := form or filters.weighted(stage)):
+            choices = [
+                c.behind(form[0], datapath) for c in filters.filter_choices(datapath, form[1])
+            ]
+            if choices and cheapest(choices).cycles < limit:
+                best = cheapest(choices)
+        return best
+
+    def _build(self, choice: Choice) -> list[Stage]:
+        stage, lane = choice.stage, choice.lane
+        before: list[Stage] = []
+        after: list[Stage] = []
+
+        def relaid(ref: Ref, axis: ir.Axis | None, keep_guards: bool = True) -> Ref:
+            copy, read = relayout.relay_read(stage, ref, axis, keep_guards)
+            key = self._contents(copy)
+            if key not in self.copies:
+                before.extend(self.place(copy))
+                self.copies[key] = copy.out
+            return dataclasses.replace(read, tensor=self.copies[key])
+
+        if choice.engine is Engine.TRANSPOSER:
+            return [dataclasses.replace(stage, kind=self._kind(stage, choice))]
+        array = None if choice.engine is Engine.VECTOR else contraction.operands(stage)
+        astray = misfits(stage, lane, stage.later_refs if array else stage.refs)
+        turn_result = stage.target in astray
+        copies: dict[ir.Expr, ir.Expr] = {
+            ref: relaid(ref, lane) for ref in astray if ref is not stage.target
+        }
+        stage = stage.with_body(replace(stage.body, copies))
+        if array:
+            x, w = array
+            run = choice.across or lane
+            x = x if run is None or runs_along(x, run, (1,)) else relaid(x, run)
+            w = w if can_stay(w, lane) else relaid(w, lane, keep_guards=False)
+            stage = contraction.with_operands(stage, x, w)
+        if lane and turn_result:
+            beside = [a for a in stage.axes if array and a not in array[0].axes and a is not lane]
+            stage, copy = relayout.relay_result(stage, (*beside, lane))
+            after = self.place(copy)
+        return [*before, dataclasses.replace(stage, kind=self._kind(stage, choice)), *after]
+
+    def _contents(self, copy: Stage) -> Hashable:
+        """Equal for copies that hold the same. One that may not be shared is its own key."""
+        source = copy.refs[0]
+        if source.guards or source.tensor in self.states or not self.datapath.shuffles:
+            return copy
+        sides = tuple((axis.extent, source.strides.get(axis, 0)) for axis in copy.axes)
+        return source.tensor, source.dtype, source.flat.offset, sides, tuple(source.moves.items())
+
+    def _kind(self, stage: Stage, choice: Choice) -> Kind:
+        rows, cols, lanes = self.datapath.rows, self.datapath.cols, self.datapath.lanes
+
+        def chain(axis: ir.Axis | None, unit: int) -> Chain:
+            return chain_from(self.datapath, stage, axis, unit)
+
+        match choice.engine:
+            case Engine.VECTOR:
+                return OnVector(chain(choice.lane, lanes))
+            case Engine.ARRAY:
+                depth = chain(choice.across, rows)
+                return OnArray(chain(choice.lane, cols), depth, choice.stationary)
+            case Engine.FILTER:
+                columns = chain(choice.lane, cols)
+                return OnFilter(columns, filters.find_slides(stage, columns))
+            case Engine.TRANSPOSER:
+                return OnTransposer(chain(choice.lane, lanes), chain(choice.across, lanes))
+        assert_never(choice.engine)
