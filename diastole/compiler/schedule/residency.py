@@ -24,7 +24,9 @@ def lifetimes(graph: Graph) -> dict[ir.Tensor, range]:
     number = 0
     for item in graph.items:
         if isinstance(item, Stage):
-            first.setdefault(item.out, number)
+            # The rows of a stack must outlast the stages that come before theirs in the loop.
+            stacked = loops and item.target.is_moving
+            first.setdefault(item.out, loops[-1][0] if stacked else number)
             used = {item.out, *(ref.tensor for ref in item.refs if ref.tensor in first)}
             last.update(dict.fromkeys(used, number))
             for _, touched in loops:
@@ -35,7 +37,8 @@ def lifetimes(graph: Graph) -> dict[ir.Tensor, range]:
         else:
             start, touched = loops.pop()
             last.update({tensor: number - 1 for tensor in touched if first[tensor] < start})
-    return {tensor: range(start, last[tensor] + 1) for tensor, start in first.items()}
+    starts = sorted(first.items(), key=lambda item: item[1])
+    return {tensor: range(start, last[tensor] + 1) for tensor, start in starts}
 
 
 def size_bytes(tensor: ir.Tensor) -> int:
