@@ -26,11 +26,12 @@ from diastole.compiler.pipeline import compile_workload
 from diastole.compiler.workloads.builder import Builder
 from diastole.compiler.workloads.catalog import build
 from diastole.dsa.hardware import Hardware
+from diastole.dsa.knobs import KNOBS
 from diastole.loop.design import Design
 from diastole.loop.space import DEFAULT_VARY, Space
 
 REF16 = Hardware()
-SPACE = Space(Design(REF16), {k: v for k, v in DEFAULT_VARY.items() if k in REF16.knobs()})
+SPACE = Space(Design(REF16), {k: v for k, v in DEFAULT_VARY.items() if k in KNOBS})
 LEAST = SPACE.design((0,) * len(SPACE.shape)).hardware
 SAMPLED_POINTS = 24
 ZIGZAG = """
