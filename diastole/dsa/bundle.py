@@ -91,9 +91,9 @@ def _mismatch(own: Hardware, wanted: Hardware) -> str:
                     f"{reason}. Run `diastole compile` again, with that --system."
                 )
     differences = ", ".join(
-        f"{name} = {format_knob(value)} (not {format_knob(getattr(wanted, name))})"
-        for name, value in own.knobs().items()
-        if name not in MEMORY_KNOBS and value != getattr(wanted, name)
+        f"{name} = {format_knob(getattr(own, name))} (not {format_knob(getattr(wanted, name))})"
+        for name in own.knobs() | wanted.knobs()
+        if name not in MEMORY_KNOBS and getattr(own, name) != getattr(wanted, name)
     )
     return f"compiled for other hardware, with {differences}. {_AGAIN}"
 
