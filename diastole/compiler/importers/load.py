@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from diastole.compiler.importers.fixed_inputs import Shapes, as_tuples
 from diastole.compiler.importers.floating.precision import ACTIVATION_TYPES, WEIGHT_TYPES
 from diastole.dsa.errors import UserError
 from diastole.dsa.knobs import Choice
@@ -42,7 +42,7 @@ _OF_MODELS = (
 def load_workload(
     spec: Any,
     *,
-    shapes: Shapes | None = None,
+    shapes: Mapping[str, int | Iterable[int]] | None = None,
     calibrate: Any = None,
     allow_host: bool = False,
     const: Mapping[str, Any] | None = None,
@@ -65,7 +65,7 @@ def load_workload(
     if _is_module_with_inputs(spec):
         spec, example_inputs = spec
     settings = {
-        "shapes": as_tuples(shapes) or None,
+        "shapes": {name: _shape(name, sizes) for name, sizes in (shapes or {}).items()} or None,
         "calibrate": Path(calibrate) if _is_path(calibrate) else calibrate,
         "allow_host": allow_host or None,
         "const": const or None,
@@ -143,6 +143,16 @@ def _is_module_with_inputs(source: object) -> bool:
     return _is_instance(source[0], "torch.nn", "Module") and not _is_instance(
         source[1], "torch.nn", "Module"
     )
+
+
+def _shape(name: str, sizes: int | Iterable[int]) -> tuple[int, ...]:
+    try:
+        shape = tuple(map(operator.index, sizes if isinstance(sizes, Iterable) else [sizes]))
+    except TypeError:
+        shape = (-1,)
+    if min(shape, default=0) < 0:
+        raise UserError(f"The shape of {name!r} must be whole numbers from 0 up, not {sizes!r}.")
+    return shape
 
 
 def _load_with_fixed_shapes(spec: str | os.PathLike[str], path: Path, suffix: str) -> Workload:
