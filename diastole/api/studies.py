@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from diastole.api import File, destinations
 from diastole.api.machines import load_hardware
+from diastole.api.results import Result, load_result, presented
+from diastole.compiler.importers.load import is_one_workload
 from diastole.dsa.errors import UserError, suggestion
 from diastole.dsa.files import write_atomic
 from diastole.loop import search
 from diastole.loop.outputs import StudyFolder
 from diastole.loop.report.study import study_page
-from diastole.loop.result import Progress, Result
+from diastole.loop.result import Progress
 from diastole.loop.study import IMPORTING, Limits, Study, StudyWorkload
 from diastole.loop.study_file import TEMPLATE, load_study
-from diastole.loop.summary import load_result
 
 if TYPE_CHECKING:
     from diastole.api.compiling import Source
@@ -87,8 +88,8 @@ def as_study(question: Question, **settings: Any) -> Study:
     return dataclasses.replace(study, workloads=entries) if importing else study
 
 
-def _read(question: Question) -> Study:
-    sources: list[Any] = list(question) if isinstance(question, list | tuple) else [question]
+def _read(question: Any) -> Study:
+    sources: list[Any] = [question] if is_one_workload(question) else list(question)
     files = [source for source in sources if _is_study_file(source)]
     if not files:
         return Study(sources)
@@ -104,11 +105,11 @@ def _is_study_file(source: object) -> bool:
     return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".toml"
 
 
-def _run(command: Callable[..., Result], study: Study, out: File | None, **how: Any) -> Result:
+def _run(command: Callable[..., Any], study: Study, out: File | None, **how: Any) -> Result:
     if out is None:
-        return command(study, **how)
+        return presented(command(study, **how))
     destinations.check_folder(out)
-    result = command(study, out, **how)
+    result = presented(command(study, out, **how))
     _write_report(result, out)
     return result
 

@@ -6,13 +6,17 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from diastole.cli.terminal import fits, table
+from diastole.loop.design import SETTINGS, spoken
 from diastole.loop.result import Point, Result
 
 MAX_ROWS = 24
 """A longer front is printed as an even sample of about this many points."""
 HEADINGS = {
     "dataflow": "flow",
+    "weights": "weights",
+    "activations": "activations",
     "vector_lanes": "lanes",
+    "filter_mode": "filter",
     "scratchpad_kib": "spad",
     "accumulator_kib": "acc",
     "bus_bytes": "bus",
@@ -21,8 +25,14 @@ HEADINGS = {
     "banks": "banks",
     "queue_depth": "queue",
     "instruction_kib": "code",
+    "window_bytes": "window",
+    "second_shadow": "shadow",
+    "single_port_accumulator": "1p acc",
+    "single_port_queues": "1p queue",
+    "weight_coding": "coding",
 }
 """Short names for knobs. A narrow terminal loses the last of them first."""
+_MARKS = {"*": "recommended", "-": "beaten", "!": "over a limit"}
 
 
 def front_parts(result: Result) -> Iterator[RenderableType]:
@@ -30,7 +40,8 @@ def front_parts(result: Result) -> Iterator[RenderableType]:
     front = {point.index: point for point in result.front}
     whole_sweep = result.setup.command == "sweep" and len(result.points) <= MAX_ROWS
     if whole_sweep:
-        shown = [front.get(point.index, point) for point in result.points]
+        # Rows are there to be compared, so a sweep whose front was recompiled keeps its own effort.
+        shown = list(result.points)
     else:
         stride = -(-len(front) // MAX_ROWS)
         shown = [
@@ -38,20 +49,21 @@ def front_parts(result: Result) -> Iterator[RenderableType]:
             for position, point in enumerate(result.front)
             if position % stride == 0 or point.rtl_cycles or point is result.recommendation
         ]
-    names = dict.fromkeys([*HEADINGS, *shown[0].hardware.knobs()])
+    follows = () if "window_bytes" in result.setup.vary else ("window_bytes",)
     knobs = [
         name
-        for name in names
-        if name not in ("rows", "cols") and len({_setting(point, name) for point in shown}) > 1
+        for name in dict.fromkeys([*HEADINGS, *SETTINGS])
+        if name not in ("rows", "cols", *follows) and len({_setting(p, name) for p in shown}) > 1
     ]
     kept = len(knobs)
     while not fits(grid := _table(result, shown, knobs[:kept])) and kept:
         kept -= 1
     yield grid
 
-    marks = ["* recommended"] * bool(result.recommendation)
-    marks += ["- beaten"] * any(_mark(result, point) == "-" for point in shown)
-    marks += ["! over a limit"] * any(not point.feasible for point in shown)
+    used = {_mark(result, point) for point in shown}
+    marks = [f"{mark} {meaning}" for mark, meaning in _MARKS.items() if mark in used]
+    if result.recompiled and len({point.effort for point in shown}) == 1:
+        marks.append(f"all at effort {shown[0].effort}")
     marks += [f"{HEADINGS[n]}: {n}" for n in knobs[:kept] if HEADINGS.get(n, n) != n]
     yield "; ".join(marks)
     if left_out := len(front.keys() - {point.index for point in shown}):
@@ -70,6 +82,12 @@ def _table(result: Result, points: Sequence[Point], knobs: Sequence[str]) -> Tab
     }
     if "power" in setup.objectives or setup.limits.max_power_mw:
         scores["mW"] = lambda point: point.power_mw
+    if points[0].error is not None:
+        scores["error"] = lambda point: f"{point.error:.2%}"
+    if points[0].timed_share < 1:
+        scores["timed"] = lambda point: f"{point.timed_share:.0%}"
+    if len({point.effort for point in points}) > 1:
+        scores["effort"] = lambda point: point.effort
     if any(point.rtl_cycles for point in points):
         scores["RTL"] = lambda point: "ran" if point.rtl_cycles else ""
     rows = [
@@ -85,12 +103,12 @@ def _table(result: Result, points: Sequence[Point], knobs: Sequence[str]) -> Tab
 
 
 def _setting(point: Point, name: str) -> str:
-    return str(point.dataflow if name == "dataflow" else getattr(point.hardware, name))
+    return spoken(point.design.settings()[name])
 
 
 def _mark(result: Result, point: Point) -> str:
-    if point is result.recommendation:
+    if result.recommendation and point.index == result.recommendation.index:
         return "*"
     if not point.feasible:
         return "!"
-    return "" if any(point is other for other in result.front) else "-"
+    return "" if any(point.index == other.index for other in result.front) else "-"

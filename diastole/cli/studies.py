@@ -12,14 +12,16 @@ from rich.console import RenderableType
 import diastole
 from diastole.api import summary
 from diastole.api.studies import as_study
+from diastole.api.summary import number
 from diastole.cli import shared, values
 from diastole.cli.front import front_parts
-from diastole.cli.terminal import Output, Status, facts, number, printable
+from diastole.cli.terminal import Output, Status, facts, printable
 from diastole.dsa.errors import UserError
 from diastole.loop.advice import advise_study
+from diastole.loop.design import CHOICES, PRECISIONS, format_settings
 from diastole.loop.outputs import REPORT
 from diastole.loop.report.study import caveats, commands, sentences
-from diastole.loop.result import Progress, Result
+from diastole.loop.result import Point, Progress, Result
 from diastole.loop.space import parse_vary
 
 STAGES = {
@@ -33,6 +35,7 @@ STAGES = {
 _SAME_NAME = (
     *("budget", "strategy", "warm_start", "seed", "verify", "engine"),
     *("device", "clock_mhz", "effort", "front_effort", "max_steps", "max_macs", "max_error"),
+    "system",
 )
 """The options that replace the field of `Study` with their own name."""
 
@@ -63,8 +66,8 @@ def init(arguments: Namespace, status: Status) -> Output:
 def _study(arguments: Namespace) -> "diastole.Study":
     """The workloads or the study file, with what the command line says in place of its settings."""
     study = as_study(arguments.workloads)
-    knobs, dataflow = values.knobs(arguments), values.dataflow(arguments)
-    pinned = {*knobs, *(["dataflow"] if dataflow else [])}
+    knobs, choices = values.knobs(arguments), values.chosen(arguments, CHOICES)
+    pinned = {*knobs, *choices}
     if pinned & {"rows", "cols"}:
         pinned.add("array")
     vary = {name: listed for name, listed in study.vary.items() if name not in pinned}
@@ -76,7 +79,7 @@ def _study(arguments: Namespace) -> "diastole.Study":
             )
     elif study.vary and not vary:
         # An empty `vary` would mean the default space, not the one design that is left.
-        vary = {"dataflow": [dataflow or study.dataflow]}
+        vary = {"dataflow": [choices.get("dataflow", study.dataflow)]}
     each = {**values.importing(arguments), **_given(rate_hz=arguments.rate)}
     objectives = arguments.objectives
     return as_study(
@@ -90,7 +93,7 @@ def _study(arguments: Namespace) -> "diastole.Study":
             max_power_mw=arguments.max_power,
             objectives=None if objectives is None else objectives.replace(",", " ").split(),
             technology=arguments.tech,
-            dataflow=dataflow,
+            **{name: value for name, value in choices.items() if name not in PRECISIONS},
             **{name: getattr(arguments, name, None) for name in _SAME_NAME},
         ),
     ).pin(knobs)
@@ -156,25 +159,28 @@ def _parts(result: Result, folder: Path) -> Iterator[RenderableType]:
     yield ""
     if best:
         yield printable(" ".join(sentences(result)))
-        costs = (
-            f"{number(best.latency_ms)} ms at {best.clock_mhz:g} MHz, "
-            f"{number(best.energy_uj)} µJ, {number(best.power_mw)} mW"
-        )
-        yield facts(
-            [
-                ("hardware", summary.describe(best.hardware)),
-                ("figures", costs),
-                *(
-                    ("workload", f"{each.name}: {each.cycles:,} cycles")
-                    for each in best.workloads
-                    if len(best.workloads) > 1
-                ),
-                *summary.resource_facts(best.resources),
-                *(("limit", usage) for usage in best.usage),
-            ]
-        )
-        yield from map(printable, caveats(result))
+        yield facts(_facts(best))
+    yield from map(printable, caveats(result))
+    if best:
         yield ""
         yield from (f"  {printable(command)}" for command in commands(result, folder))
         yield ""
     yield f"Open {printable(folder / REPORT)} to see why."
+
+
+def _facts(point: Point) -> Iterator[tuple[str, object]]:
+    yield "hardware", summary.describe(point.hardware)
+    if choices := point.design.choices():
+        yield "choices", format_settings(choices)
+    share = f", for {point.timed_share:.0%} of the MACs" if point.timed_share < 1 else ""
+    time = f"{number(point.latency_ms)} ms at {point.clock_mhz:g} MHz"
+    yield "figures", f"{time}, {number(point.energy_uj)} µJ, {number(point.power_mw)} mW{share}"
+    if point.setup_cycles:
+        yield "set-up", f"{point.setup_cycles:,.0f} cycles"
+    for each in point.workloads if len(point.workloads) > 1 else ():
+        yield "workload", f"{each.name}: {each.cycles:,} cycles"
+    for name, moved in point.traffic.items():
+        amounts = f"{moved['bytes_read']:,.0f} bytes read, {moved['bytes_written']:,.0f} written"
+        yield "traffic", f"{name}: {amounts}, {number(moved['energy_uj'])} µJ"
+    yield from summary.resource_facts(point.resources)
+    yield from (("limit", usage) for usage in point.usage)

@@ -9,7 +9,7 @@ from typing import Any
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.knobs import INTERFACE_KNOBS, KNOBS, Switch
-from diastole.loop.design import Value
+from diastole.loop.design import Value, spoken
 from diastole.loop.records import Setup
 from diastole.loop.result import Point, Result, name_product
 from diastole.loop.space import axis_settings
@@ -59,8 +59,8 @@ class Step:
 
     @property
     def move(self) -> str:
-        along = ", ".join(f"{name}={_spoken(value)}" for name, value in self.along.items())
-        move = f"{_spoken(self.before)} to {_spoken(self.after)}"
+        along = ", ".join(f"{name}={spoken(value)}" for name, value in self.along.items())
+        move = f"{spoken(self.before)} to {spoken(self.after)}"
         return f"{move}, with {along}" if along else move
 
     def change(self, *objectives: str) -> float:
@@ -143,7 +143,7 @@ def advise_study(result: Result) -> Advice | None:
         for points in (result.neighbours, result.ablations)
     )
     objectives = setup.objectives
-    findings = []
+    findings: list[str] = []
     if {"cycles", "latency"}.intersection(objectives):
         cells = best.hardware.rows * best.hardware.cols
         findings += _cycle_findings(_weighted_layers(best, setup), cells)
@@ -218,7 +218,7 @@ def _scored(point: Point, setup: Setup) -> Scored:
 
 def _step(design: Scored, other: Scored) -> Step:
     knob, *along = (name for name, new in other.settings.items() if design.settings[name] != new)
-    figures = {}
+    figures: dict[str, float] = {}
     for objective, key in OBJECTIVES.items():
         before, after = getattr(design, key), getattr(other, key)
         figures |= {key: after, f"{objective}_change": after / before - 1 if before else 0.0}
@@ -231,12 +231,6 @@ def _step(design: Scored, other: Scored) -> Step:
         breaks=other.breaks,
         **figures,
     )
-
-
-def _spoken(value: Value) -> str:
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    return str(value)
 
 
 def _listed(phrases: Sequence[str]) -> str:

@@ -47,7 +47,8 @@ class Design:
 
     def settings(self) -> dict[str, Any]:
         """Every knob and every choice."""
-        return {**self.hardware.knobs(), **{name: getattr(self, name) for name in CHOICES}}
+        knobs = {name: getattr(self.hardware, name) for name in KNOBS}
+        return {**knobs, **{name: getattr(self, name) for name in CHOICES}}
 
     def replace(self, **settings: Any) -> "Design":
         """A copy with other knobs or choices. Knobs left to their defaults follow along."""
@@ -93,3 +94,10 @@ class Design:
 def format_settings(settings: Mapping[str, Value], separator: str = " ") -> str:
     """Settings as `--set` spells them."""
     return separator.join(f"{name}={format_knob(value)}" for name, value in settings.items())
+
+
+def spoken(value: Value) -> str:
+    """A setting's value in a sentence or a table."""
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return str(value)

@@ -2,7 +2,7 @@
 
 import traceback
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,12 @@ from diastole.dsa import cost
 from diastole.dsa.cost.events import Events, count_events
 from diastole.dsa.cost.technology import Technology
 from diastole.dsa.errors import MismatchError
+from diastole.dsa.system_file import SystemFile
+from diastole.dsa.system_fit import occupancy
 from diastole.loop.design import Design
 from diastole.loop.records import Crash, Measurement, Outcome, Request
 from diastole.loop.workers.base import Log
+from diastole.sim.timing import traffic
 
 
 def layer_events(compiled: Compiled) -> list[tuple[LayerReport, Events]]:
@@ -37,29 +40,54 @@ class Evaluator:
     workload: Workload
     technology: Technology
     clock_mhz: float | None = None
+    system: SystemFile | None = None
 
     def __call__(self, request: Request, log: Log) -> Outcome:
         design = Design.from_key(request.design_key)
+        hardware = design.hardware
+        if self.system:
+            clock_mhz = self.clock_mhz or self.technology.clock_mhz(hardware)
+            hardware = hardware.with_system(self.system.at(clock_mhz))
         try:
             compiled = compile_workload(
-                self.workload, design.hardware, effort=request.effort, options=design.options
+                self.workload, hardware, effort=request.effort, options=design.options
             )
-            cycles, layers = compiled.cycles, self._layers(compiled)
+            measured = self._measure(compiled)
         except Exception as error:
             # One point's bug must not end the study. It is stored and shown, and never scored.
             summary = f"{type(error).__name__}: {error}".removesuffix(": ")
             machines_fault = isinstance(error, MemoryError | OSError)
             return Crash(summary, traceback.format_exc(), retry=machines_fault)
-        rtl_cycles, mismatch = self._run_rtl(compiled, log) if request.rtl_version else (None, None)
-        cycles = rtl_cycles or cycles
-        energy = cost.energy(compiled.program, cycles, self.technology, self.clock_mhz)
+        if not request.rtl_version:
+            return measured
+        rtl_cycles, mismatch = self._run_rtl(compiled, log)
+        cycles = rtl_cycles or measured.cycles
+        return replace(measured, cycles=cycles, rtl_cycles=rtl_cycles, mismatch=mismatch)
+
+    def _measure(self, compiled: Compiled) -> Measurement:
+        program, timing, prices = (
+            compiled.program,
+            compiled.timing,
+            (self.technology, self.clock_mhz),
+        )
+        events = count_events(program).total
+        energy = cost.energy_of(events, compiled.cycles, program.hardware, *prices)
+        memory_pj = cost.external_pj(events, program.hardware, self.technology)
+        setup = program.setup_program
         return Measurement(
-            cycles=cycles,
+            cycles=compiled.cycles,
             energy_uj=energy.total_uj,
             energy_blocks=energy.blocks,
-            layers=layers,
-            rtl_cycles=rtl_cycles,
-            mismatch=mismatch,
+            layers=self._layers(compiled),
+            setup_cycles=timing.setup_cycles,
+            setup_energy_uj=cost.energy(setup, timing.setup_cycles, *prices).total_uj
+            if setup
+            else 0,
+            traffic={
+                memory: {**moved._asdict(), "energy_uj": memory_pj[memory] / 1e6}
+                for memory, moved in traffic(program, timing).items()
+            },
+            occupancy=occupancy(program),
         )
 
     def _layers(self, compiled: Compiled) -> tuple[dict[str, Any], ...]:

@@ -10,6 +10,7 @@ from diastole.dsa import cost
 from diastole.dsa.cost.devices import Device
 from diastole.dsa.cost.technology import Technology
 from diastole.dsa.errors import UserError
+from diastole.dsa.system_file import SystemFile
 from diastole.loop.design import Design
 from diastole.loop.records import Trial, WorkloadInfo, worst_error
 from diastole.loop.space import Place, Space
@@ -43,19 +44,26 @@ class Gate:
     device: Device | None = None
     limits: Limits = Limits()  # noqa: RUF009  (it is frozen)
     workloads: Sequence[WorkloadInfo] = ()
+    system: SystemFile | None = None
 
     def price(self, design: Design) -> Trial | Refusal:
         """The design's costs, within the limits or not. It has none at a clock that it misses."""
         hardware, technology = design.hardware, self.technology
+        technology.check_priced(hardware)
         highest_mhz = technology.clock_mhz(hardware)
         clock_mhz = self.clock_mhz or highest_mhz
         if clock_mhz > highest_mhz:
             reason = f"it closes at {highest_mhz:g} MHz, not {clock_mhz:g} MHz"
             return Refusal("clock", reason, clock_mhz / highest_mhz)
+        try:
+            system = self.system.at(clock_mhz) if self.system else None
+        except UserError as error:
+            return Refusal("clock", str(error).rstrip("."), clock_mhz)
         area = cost.area(hardware, technology)
-        idle_mw = cost.idle_power_mw(hardware, technology, clock_mhz)
+        idles = any(workload.rate_hz for workload in self.workloads)
+        idle_mw = cost.idle_power_mw(hardware, technology, clock_mhz) if idles else 0.0
         resources = cost.resources(hardware, technology)._asdict() if technology.fabric else {}
-        return Trial(design, area.total_mm2, area.blocks, clock_mhz, idle_mw, resources)
+        return Trial(design, area.total_mm2, area.blocks, clock_mhz, idle_mw, resources, system)
 
     def objection(self, trial: Trial) -> Refusal | None:
         """The first limit that `trial` is over."""
@@ -138,10 +146,9 @@ class Pool:
         return self._refusals[place]
 
     def _judge(self, place: Place) -> Refusal | None:
-        try:
-            design = self.space.design(place)
-        except UserError as error:
-            return Refusal("illegal", str(error), np.inf)
+        design = self.space.judge(place)
+        if isinstance(design, str):
+            return Refusal("illegal", design, np.inf)
         trial = self.gate.price(design)
         if isinstance(trial, Refusal):
             return trial

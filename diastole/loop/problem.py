@@ -10,13 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from diastole.compiler.dsl import ir
+from diastole.compiler.dsl.ranges import tensor_bounds
 from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.importers.load import load_workload
 from diastole.compiler.layers import inspect_workload
 from diastole.dsa.cost.devices import device
 from diastole.dsa.cost.technology_file import load_technology
 from diastole.dsa.errors import UserError
-from diastole.dsa.knobs import SWITCHES
+from diastole.dsa.hardware import Hardware
+from diastole.dsa.system_file import SystemFile, apply_system, load_system
 from diastole.loop import versions
 from diastole.loop.design import PRECISIONS, Design
 from diastole.loop.evaluate import Evaluator
@@ -25,12 +28,18 @@ from diastole.loop.records import Variant, WorkloadInfo
 from diastole.loop.study import Study, StudyWorkload
 from diastole.loop.workers.base import Evaluators
 
+_SLOW_MHZ = 1.0
+_MANY = 256
+"""A constant with fewer elements is not worth hardware of its own."""
+
 
 @dataclass(frozen=True)
 class Problem:
     workloads: tuple[WorkloadInfo, ...]
     evaluators: Evaluators
     gate: Gate
+    hardware: Hardware
+    """The study's, with the knobs that its memory system needs."""
     notes: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     """What the default space does not vary: it has no price, or nothing here would use it."""
@@ -39,18 +48,27 @@ class Problem:
 def load_problem(study: Study) -> Problem:
     part = device(study.device) if study.device else None
     technology = load_technology(study.technology or (part.family if part else None))
-    basis = technology.fingerprint, study.clock_mhz, versions.compiler_version()
+    system = load_system(study.system) if study.system else None
+    basis = technology.fingerprint, study.clock_mhz, repr(system), versions.compiler_version()
+    technology.check_priced(study.hardware)
+    hardware, notes = _fitted(study, system) if system else (study.hardware, [])
+    notes += [technology.caveat] if technology.caveat else []
     infos: list[WorkloadInfo] = []
-    evaluators, notes = {}, []
+    evaluators = {}
+    # Where only some designs could look embeddings up, the host does so for all, for equal work.
+    varied = study.space(["runtime_addresses"]).vary
+    addresses = all(varied.get("runtime_addresses", [study.hardware.runtime_addresses]))
     for entry, weight in zip(study.entries, study.weights, strict=True):
-        loaded = {design.precision: _load(entry, design) for design in _precisions(study)}
+        loaded = {
+            design.precision: _load(entry, design, addresses) for design in _precisions(study)
+        }
         workload = next(iter(loaded.values()))
         name = _unique(entry.name or workload.name, [info.name for info in infos])
         variants = {}
         for precision, each in loaded.items():
             key = versions.digest(each.fingerprint(), *basis)
             variants[precision] = Variant(key, each.error)
-            evaluators[key] = Evaluator(each, technology, study.clock_mhz)
+            evaluators[key] = Evaluator(each, technology, study.clock_mhz, system)
             notes += [f"{name}: {note}" for note in each.notes]
         first = next(iter(variants.values()))
         infos.append(
@@ -69,15 +87,33 @@ def load_problem(study: Study) -> Problem:
                 variants=variants,
             )
         )
-    asks_for_error = study.limits.max_error or "error" in study.objectives
-    if asks_for_error and all(info.error is None for info in infos):
+    if study.weighs_error and all(info.error is None for info in infos):
         raise UserError(
             "No workload has a measured error to limit or minimize. Give a float model, with "
             "--calibrate."
         )
-    gate = Gate(technology, study.clock_mhz, part, study.limits, infos)
-    left_out = (*SWITCHES, "resident_weights")
-    return Problem(tuple(infos), evaluators, gate, tuple(dict.fromkeys(notes)), left_out)
+    gate = Gate(technology, study.clock_mhz, part, study.limits, infos, system)
+    left_out = (
+        *technology.unpriced_features,
+        *_unused(study, [e.workload for e in evaluators.values()]),
+    )
+    return Problem(tuple(infos), evaluators, gate, hardware, tuple(dict.fromkeys(notes)), left_out)
+
+
+def _fitted(study: Study, system: SystemFile) -> tuple[Hardware, list[str]]:
+    """The study's hardware with the knobs that `system` needs, and what the user should know."""
+    vary = study.space().vary
+    switched_off = {name: False for name in system.needed_knobs() if False in vary.get(name, ())}
+    hardware = study.hardware.replace(**switched_off)
+    # Any clock gives the same knobs, and each design converts the system at its own.
+    fitted, notes = apply_system(system, hardware, _SLOW_MHZ, {*study.fixed, *vary})
+    follows_clock = system.at(_SLOW_MHZ) != system.at(2 * _SLOW_MHZ)
+    if follows_clock and not study.clock_mhz and "cycles" in study.objectives:
+        notes += (
+            f"The system {system.name} is given in time, so a slower clock takes fewer cycles. "
+            "To compare designs by time, use the objective latency in place of cycles.",
+        )
+    return fitted.with_system(None), list(notes)
 
 
 def _precisions(study: Study) -> Iterator[Design]:
@@ -88,7 +124,7 @@ def _precisions(study: Study) -> Iterator[Design]:
         yield space.base.replace(**dict(zip(PRECISIONS, values, strict=True)))
 
 
-def _load(entry: StudyWorkload, design: Design) -> Workload:
+def _load(entry: StudyWorkload, design: Design, runtime_addresses: bool) -> Workload:
     precision = {name: value for name, value in design.choices().items() if name in PRECISIONS}
     if isinstance(entry.source, Workload):
         if precision:
@@ -97,7 +133,30 @@ def _load(entry: StudyWorkload, design: Design) -> Workload:
                 "Give the study the float model instead."
             )
         return entry.source
-    return load_workload(entry.source, **{**entry.importing, **precision})
+    keywords = {**entry.importing, **precision}
+    return load_workload(entry.source, runtime_addresses=runtime_addresses, **keywords)
+
+
+def _unused(study: Study, workloads: Sequence[Workload]) -> Iterator[str]:
+    """The settings that no design for these workloads would gain from changing."""
+    tensors = [tensor for workload in workloads for tensor in workload.tensors]
+    if not any(map(_holds_int4_weights, tensors)):
+        yield "int4_weights"
+    indexed = any(isinstance(tensor, ir.Gathered | ir.Updated) for tensor in tensors)
+    if study.hardware.runtime_addresses or not indexed:
+        yield "runtime_addresses"
+    if not any(isinstance(tensor, ir.Constant) and tensor.size >= _MANY for tensor in tensors):
+        yield "weight_coding"
+    # Without a system, nothing says what the weights cost to fetch. Several displace each other.
+    if not study.system or len(study.entries) > 1:
+        yield "resident_weights"
+
+
+def _holds_int4_weights(tensor: ir.Tensor) -> bool:
+    if not isinstance(tensor, ir.Constant) or tensor.size < _MANY:
+        return False
+    low, high = tensor_bounds(tensor)
+    return low >= -8 and high <= 7
 
 
 def _unique(name: str, taken: Sequence[str]) -> str:
@@ -106,11 +165,12 @@ def _unique(name: str, taken: Sequence[str]) -> str:
 
 
 def pricing_arguments(study: Study) -> tuple[str, ...]:
-    """The options that select the study's technology, device and clock."""
+    """The options that select the study's technology, device, clock and memory system."""
     options = {
         "--tech": study.technology and _from_anywhere(study.technology),
         "--device": study.device,
         "--clock-mhz": study.clock_mhz,
+        "--system": study.system and _from_anywhere(study.system),
     }
     return tuple(str(word) for option in options.items() if option[1] for word in option)
 
@@ -124,7 +184,7 @@ def _arguments(entry: StudyWorkload, study: Study) -> tuple[str, ...]:
     words = [_from_anywhere(entry.source) if _is_path(entry.source) else "WORKLOAD.py"]
     for name, value in entry.importing.items():
         flag = "--shape" if name == "shapes" else f"--{name.replace('_', '-')}"
-        if name in study.vary:
+        if name in study.vary or name == "example_inputs":
             continue
         if name == "calibrate":
             words += [flag, os.path.abspath(value) if _is_path(value) else "SAMPLES.npz"]

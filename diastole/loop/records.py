@@ -1,9 +1,11 @@
 """What a study stores: plain data that survives a trip through JSON."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from diastole.dsa.system import System
+from diastole.dsa.system_file import system_from_json
 from diastole.loop.design import Design
 from diastole.loop.study import Limits
 
@@ -91,10 +93,17 @@ class Setup:
     notes: tuple[str, ...] = ()
     finished: bool = False
     arguments: tuple[str, ...] = ()
-    """The options that give `simulate` the study's technology, device and clock."""
+    """The options that give `simulate` the study's technology, device, clock and system."""
     max_steps: int = 0
     steps_cut_short: bool = False
     """Whether `max_steps` ended the steps from the winner before they had settled."""
+    system: str | None = None
+    """The name of the memory system, if the two `memory_` knobs do not describe it."""
+
+    @property
+    def displacing(self) -> bool:
+        """Whether a run finds another workload's weights and state on chip."""
+        return len(self.workloads) > 1
 
     @property
     def keys(self) -> set[str]:
@@ -118,6 +127,10 @@ class Setup:
         }
         return tuple(name for name in self.objectives if not limited.get(name)) or self.objectives
 
+    def charged(self, measurement: "Measurement") -> "Measurement":
+        """What a run costs in this study."""
+        return measurement.with_setup() if self.displacing else measurement
+
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "Setup":
         workloads = tuple(map(WorkloadInfo.from_json, data["workloads"]))
@@ -134,8 +147,20 @@ class Trial:
     area_blocks: Mapping[str, float]
     clock_mhz: float
     idle_mw: float
+    """Zero in a study without rates, which is never idle."""
     resources: Mapping[str, float] = field(default_factory=dict)
     """On an FPGA: LUTs, DSPs and so on."""
+    system: System | None = None
+    """The study's memory system, in cycles of this design's clock."""
+
+    def costs_json(self) -> dict[str, Any]:
+        costs = {name: value for name, value in vars(self).items() if name != "design"}
+        return {**costs, "system": self.system and asdict(self.system)}
+
+    @staticmethod
+    def from_json(design: Design, costs: Mapping[str, Any]) -> "Trial":
+        system = system_from_json(costs["system"]) if costs.get("system") else None
+        return Trial(design, **{**costs, "system": system})
 
 
 @dataclass
@@ -175,6 +200,24 @@ class Measurement:
     rtl_cycles: int | None = None
     mismatch: str | None = None
     """How the RTL disagreed with the timing model or the DSL's evaluator."""
+    setup_cycles: int = 0
+    setup_energy_uj: float = 0.0
+    traffic: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """For each memory: `bytes_read`, `bytes_written` and `energy_uj`."""
+    occupancy: Mapping[str, int] = field(default_factory=dict)
+    """The bytes that each memory must hold."""
+
+    def with_setup(self) -> "Measurement":
+        """The figures of a run that has to be set up first."""
+        if not self.setup_cycles:
+            return self
+        return replace(
+            self,
+            cycles=self.cycles + self.setup_cycles,
+            rtl_cycles=self.rtl_cycles and self.rtl_cycles + self.setup_cycles,
+            energy_uj=self.energy_uj + self.setup_energy_uj,
+            energy_blocks={**self.energy_blocks, "set-up": self.setup_energy_uj},
+        )
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 from diastole.dsa.errors import MismatchError, UserError
 from diastole.dsa.hardware import Hardware
+from diastole.dsa.system import System
 from diastole.loop.design import CHOICES, Design
 from diastole.loop.records import Setup
 from diastole.loop.study import OBJECTIVES
@@ -41,7 +42,8 @@ class Usage:
 
     def __str__(self) -> str:
         unit = f" {self.unit}".rstrip()
-        return f"{self.limit} is {self.value:.4g}{unit}, limit {self.allowed:g}{unit}"
+        value = f"{self.value:,.0f}" if self.value >= 1000 else f"{self.value:.4g}"
+        return f"{self.limit} is {value}{unit}, limit {self.allowed:,.10g}{unit}"
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,10 @@ class WorkloadScore:
     timed_share: float
     """The share of its MACs that these figures cover. The host runs the rest."""
     error: float | None
+    setup_cycles: int
+    """Run once before the first run. Where workloads displace each other, `cycles` holds them."""
+    traffic: Mapping[str, Mapping[str, float]]
+    """For each memory: `bytes_read`, `bytes_written` and `energy_uj`."""
     layers: tuple[Mapping[str, Any], ...] = field(repr=False)
     """The fields of each of the compiler's `LayerReport`s, and its `energy_uj`."""
 
@@ -90,10 +96,15 @@ class Point:
     """The least of its workloads'."""
     error: float | None
     """The worst of its calibrated workloads', relative to their float models."""
+    setup_cycles: float
+    traffic: Mapping[str, Mapping[str, float]]
+    system: System | None
 
     @property
     def hardware(self) -> Hardware:
-        return self.design.hardware
+        """With the study's memory system behind it, if there is one."""
+        hardware = self.design.hardware
+        return hardware.with_system(self.system) if self.system else hardware
 
     @property
     def dataflow(self) -> str:
@@ -119,6 +130,7 @@ class Point:
     def to_json(self, *, layers: bool = True) -> dict[str, Any]:
         return {
             **_flattened(vars(self)),
+            "system": self.system and asdict(self.system),
             "feasible": self.feasible,
             "usage": [asdict(usage) for usage in self.usage],
             "workloads": [

@@ -253,7 +253,7 @@ class Run:
         observations = []
         for place in places:
             outcomes = [self._ledger.outcomes[request] for request in asked(self._pool[place])]
-            measured = tuple(each for each in outcomes if isinstance(each, Measurement))
+            measured = tuple(self._setup.charged(o) for o in outcomes if isinstance(o, Measurement))
             if len(measured) == len(outcomes):
                 observations.append(Observation(place, self._pool[place], measured))
         return observations
@@ -261,7 +261,7 @@ class Run:
     def _show_trouble(self, request: Request, outcome: Outcome) -> None:
         if error := outcome.error if isinstance(outcome, Crash) else outcome.mismatch:
             workload = next(w for w in self._setup.workloads if request.workload_key in w.keys)
-            command = reproducing_command(workload, request)
+            command = reproducing_command(self._setup, workload, request)
             self._reporter.say(f"{workload.name} failed: {error}\nReproduce it with: {command}")
 
 

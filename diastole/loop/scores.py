@@ -3,14 +3,15 @@
 Measured points and the thousands of predictions behind a proposal go through the same arithmetic.
 """
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from diastole.dsa.cost.devices import device
+from diastole.dsa.system import Memory
 from diastole.loop.pareto import Floats
 from diastole.loop.records import Measurement, Setup, Trial, worst_error
 from diastole.loop.result import Point, Usage, WorkloadScore
@@ -49,8 +50,17 @@ def log(values: Floats) -> Floats:
     return np.asarray(np.log(np.maximum(values, FLOOR)))
 
 
-def score(setup: Setup, trials: Sequence[Trial], cycles: Floats, energy_uj: Floats) -> Scores:
-    """Score designs from arrays with a row for each design and a column for each workload."""
+def score(
+    setup: Setup,
+    trials: Sequence[Trial],
+    cycles: Floats,
+    energy_uj: Floats,
+    occupancy: Mapping[str, Floats],
+) -> Scores:
+    """Score designs from arrays with a row for each design and a column for each workload.
+
+    `occupancy` has such an array for each of `sized_memories`.
+    """
     area_mm2, clock_mhz, idle_mw = np.array(
         [(trial.area_mm2, trial.clock_mhz, trial.idle_mw) for trial in trials]
     ).T
@@ -82,6 +92,10 @@ def score(setup: Setup, trials: Sequence[Trial], cycles: Floats, energy_uj: Floa
     if limits.max_error or "error" in setup.objectives:
         error = np.array([worst_error(setup.workloads, trial.design) or 0 for trial in trials])
     limit("error", error, limits.max_error)
+    for memory in sized_memories(trials):
+        for workload, own_bytes in zip(setup.workloads, occupancy[memory.name].T, strict=True):
+            contents = f"{memory.name} for {workload.name} ({', '.join(memory.holds)})"
+            limit(f"use of {contents}", own_bytes, memory.size_bytes or FLOOR, "bytes")
     if setup.device:
         for name, capacity in device(setup.device).capacity._asdict().items():
             limit(f"count of {name}", np.array([t.resources[name] for t in trials]), capacity)
@@ -102,7 +116,22 @@ def score_measured(
     """Score designs from a measurement of each workload on each."""
     cycles = np.array([[each.cycles for each in row] for row in measured], float)
     energy_uj = np.array([[each.energy_uj for each in row] for row in measured])
-    return score(setup, trials, cycles, energy_uj)
+    return score(setup, trials, cycles, energy_uj, occupancies(trials, measured))
+
+
+def sized_memories(trials: Sequence[Trial]) -> list[Memory]:
+    """The memories that a workload may overfill. Their sizes are the same for every design."""
+    system = trials[0].system
+    return [each for each in system.memories if each.size_bytes is not None] if system else []
+
+
+def occupancies(
+    trials: Sequence[Trial], measured: Sequence[Sequence[Measurement]]
+) -> dict[str, Floats]:
+    return {
+        memory.name: np.array([[each.occupancy[memory.name] for each in row] for row in measured])
+        for memory in sized_memories(trials)
+    }
 
 
 def make_point(
@@ -119,9 +148,12 @@ def make_point(
     hardware = trial.design.hardware
     cells = hardware.rows * hardware.cols
     energy_blocks: Counter[str] = Counter()
+    traffic: dict[str, Counter[str]] = defaultdict(Counter)
     workloads = []
     for info, each, on_rtl in zip(setup.workloads, measured, rtl_cycles, strict=True):
         energy_blocks.update({name: uj * info.weight for name, uj in each.energy_blocks.items()})
+        for memory, figures in each.traffic.items():
+            traffic[memory].update({key: value * info.weight for key, value in figures.items()})
         useful_macs = sum(layer["macs"] - layer.get("skipped_macs", 0) for layer in each.layers)
         workloads.append(
             WorkloadScore(
@@ -136,6 +168,8 @@ def make_point(
                 host_macs=info.host_macs,
                 timed_share=info.timed_share,
                 error=info.variant(trial.design).error,
+                setup_cycles=each.setup_cycles,
+                traffic=each.traffic,
                 layers=each.layers,
             )
         )
@@ -162,6 +196,12 @@ def make_point(
         host_macs=_whole_if_exact(float(weights @ [each.host_macs for each in workloads])),
         timed_share=min(each.timed_share for each in workloads),
         error=worst_error(setup.workloads, trial.design),
+        setup_cycles=_whole_if_exact(float(weights @ [each.setup_cycles for each in workloads])),
+        traffic={
+            memory: {key: _whole_if_exact(float(value)) for key, value in figures.items()}
+            for memory, figures in traffic.items()
+        },
+        system=trial.system,
     )
 
 

@@ -1,6 +1,7 @@
 """A study from its question to its result: `explore` and `sweep`."""
 
 import os
+from dataclasses import replace
 
 from diastole.dsa.errors import UserError
 from diastole.loop import versions
@@ -73,7 +74,7 @@ def _run(
     reporter = Reporter(progress)
     reporter.advance("load", 0, 1)
     problem = load_problem(study)
-    space = study.space(problem.left_out)
+    space = replace(study, hardware=problem.hardware).space(problem.left_out)
     pool = Pool(space, problem.gate, study.seed, exhaustive=command == "sweep")
     setup = make_setup(command, study, problem, pool)
     strategy = _strategy(setup, study, pool)
@@ -118,6 +119,7 @@ def make_setup(command: str, study: Study, problem: Problem, pool: Pool) -> Setu
         space_size=pool.space.size,
         notes=problem.notes,
         arguments=pricing_arguments(study),
+        system=problem.gate.system.name if problem.gate.system else None,
         max_steps=max_steps if study.max_steps is None else study.max_steps,
     )
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from diastole.dsa.errors import UserError, suggestion
 from diastole.dsa.knobs import Choice, Number
-from diastole.loop.design import SETTINGS, Design, Value
+from diastole.loop.design import PRECISIONS, SETTINGS, Design, Value
 
 Place = tuple[int, ...]
 """One index into the values of each axis."""
@@ -47,7 +47,9 @@ DEFAULT_VARY: Mapping[str, tuple[Value, ...]] = {
     "int4_weights": _EITHER,
     "runtime_addresses": _EITHER,
     "resident_weights": _EITHER,
+    **{name: choice.values for name, choice in PRECISIONS.items()},
 }
+"""A study leaves out those that it fixes, has no price for, or could not use."""
 _PORTS = ("rows", "cols", "bus_bytes")
 """`window_bytes=2x` is twice the widest of these."""
 
@@ -112,7 +114,7 @@ class Space:
         self.shape = tuple(len(values) for values in self.vary.values())
         self.size = math.prod(self.shape)
         self._steps = [_steps(name, values) for name, values in self.vary.items()]
-        self._legal: dict[Place, Design | None] = {}
+        self._judged: dict[Place, Design | str] = {}
 
     def places(self) -> Iterator[Place]:
         return itertools.product(*map(range, self.shape))
@@ -135,13 +137,18 @@ class Space:
             settings["window_bytes"] = int(window.removesuffix("x")) * widest
         return self.base.replace(**settings)
 
-    def legal_design(self, place: Place) -> Design | None:
-        if place not in self._legal:
+    def judge(self, place: Place) -> Design | str:
+        """The design at `place`, or why it is illegal."""
+        if place not in self._judged:
             try:
-                self._legal[place] = self.design(place)
-            except UserError:
-                self._legal[place] = None
-        return self._legal[place]
+                self._judged[place] = self.design(place)
+            except UserError as error:
+                self._judged[place] = str(error)
+        return self._judged[place]
+
+    def legal_design(self, place: Place) -> Design | None:
+        design = self.judge(place)
+        return design if isinstance(design, Design) else None
 
     def find(self, design: Design) -> Place | None:
         """Where `design` is, if it is in this space."""

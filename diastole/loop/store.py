@@ -149,7 +149,10 @@ class Store:
             {"name": sequence},
         )
         with self._decoding():
-            return [Trial(Design.from_key(design), **json.loads(costs)) for design, costs in rows]
+            return [
+                Trial.from_json(Design.from_key(design), json.loads(costs))
+                for design, costs in rows
+            ]
 
     def survey(self) -> Survey:
         return Survey(*map(self.trials, _SURVEY))
@@ -201,10 +204,9 @@ class Store:
 
     def _put_trials(self, sequence: str, trials: Sequence[Trial], current: bool = True) -> None:
         for trial in trials:
-            costs = {name: value for name, value in vars(trial).items() if name != "design"}
             self.connection.execute(
                 "REPLACE INTO trials (sequence, design, json, current) VALUES (?, ?, ?, ?)",
-                (sequence, trial.design.key, json.dumps(costs), current),
+                (sequence, trial.design.key, json.dumps(trial.costs_json()), current),
             )
 
 

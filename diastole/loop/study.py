@@ -5,19 +5,17 @@ import numbers
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.options import DATAFLOWS, EFFORTS
 from diastole.dsa.errors import UserError, suggestion
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.knobs import check_knob
 from diastole.loop.design import CHOICES, PRECISIONS, Design, Value
 from diastole.loop.space import DEFAULT_VARY, Space, axis_values
-
-if TYPE_CHECKING:
-    from diastole.compiler.dsl.workload import Workload
 
 OBJECTIVES: Mapping[str, str] = {
     "cycles": "cycles",
@@ -56,14 +54,14 @@ class Limits:
 class StudyWorkload:
     """A workload and what is asked of it."""
 
-    source: "str | os.PathLike[str] | Workload"
-    """A file, a built-in name, or a workload already built."""
+    source: Any
+    """A workload already built, or whatever `load_workload` takes."""
     name: str | None = None
     weight: float | None = None
     """Its factor in the sums of cycles and energy. Without one: see `Study.weights`."""
     rate_hz: float | None = None
     max_latency_ms: float | None = None
-    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    shapes: Mapping[str, Any] = field(default_factory=dict)
     """This field and the later ones are the keywords of `load_workload`."""
     calibrate: Any = None
     allow_host: bool = False
@@ -72,6 +70,7 @@ class StudyWorkload:
     state: Mapping[str, str] = field(default_factory=dict)
     weights: str | None = None
     activations: str | None = None
+    example_inputs: Any = None
 
     def __post_init__(self) -> None:
         _keep_positive(self, "weight", "rate_hz", "max_latency_ms")
@@ -98,7 +97,8 @@ def _is_unset(value: object) -> bool:
 class Study:
     """Everything that decides a study's result. Vary it with `dataclasses.replace`."""
 
-    workloads: "Sequence[StudyWorkload | str | os.PathLike[str] | Workload]"
+    workloads: Sequence[Any]
+    """Each a `StudyWorkload`, or the source of one."""
     hardware: Hardware = field(default_factory=Hardware)
     """Gives the knobs that do not vary."""
     vary: Mapping[str, Sequence[Value]] = field(default_factory=dict)
@@ -128,6 +128,8 @@ class Study:
     depth_first: bool = True
     resident_weights: bool | None = None
     """None leaves it to the default space, and otherwise means no."""
+    system: str | os.PathLike[str] | None = None
+    """The memories behind the bus, by name or file, in place of the two `memory_` knobs."""
 
     def __post_init__(self) -> None:
         self._check_workloads()
@@ -146,6 +148,11 @@ class Study:
                 self._keep_whole(name, 0)
         if self.warm_start and self.strategy == "random":
             raise UserError("Random search learns nothing. Warm-start bayes or neural instead.")
+        if self.hardware.system:
+            raise UserError(
+                "A study converts its memory system at each design's own clock. Give the system's "
+                "name or file as `system`, and the hardware without it."
+            )
         self.space()
 
     @property
@@ -188,9 +195,19 @@ class Study:
             for name in ("dataflow", "prune", "depth_first", "resident_weights")
             if getattr(self, name) is not None
         }
-        settled = {*self.fixed, *left_out, *choices}
+        settled = {*self.fixed, *left_out, *choices, *self._settled_precisions()}
         default = {name: values for name, values in DEFAULT_VARY.items() if name not in settled}
         return Space(Design(self.hardware, **choices), vary or default)
+
+    @property
+    def weighs_error(self) -> bool:
+        return self.limits.max_error is not None or "error" in self.objectives
+
+    def _settled_precisions(self) -> set[str]:
+        """A search chooses a precision only if it is told what error is acceptable."""
+        if not self.weighs_error or any(isinstance(e.source, Workload) for e in self.entries):
+            return set(PRECISIONS)
+        return {name for entry in self.entries for name in entry.importing if name in PRECISIONS}
 
     def _keep_whole(self, name: str, low: int, high: int | None = None) -> None:
         object.__setattr__(self, name, check_whole(name, getattr(self, name), low, high))

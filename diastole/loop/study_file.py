@@ -19,6 +19,9 @@ TEMPLATE = f"""\
 # Paths are relative to this file. Options on the command line override it.
 version = {VERSION}
 
+# The memories behind the bus, by name or file. It replaces the two memory_ knobs below.
+# system = "mcu-flash"
+
 # One table for each workload.
 [[workload]]
 source = "ds-cnn"         # a .tflite, .onnx, .csv or .py file, or a built-in name
@@ -80,6 +83,7 @@ memory_bytes_per_cycle = 16
 
 _TOP = {
     "version": int,
+    "system": str,
     "workload": list,
     **dict.fromkeys(("search", "limits", "technology", "hardware", "vary"), dict),
 }
@@ -123,7 +127,8 @@ def load_study(path: str | os.PathLike[str]) -> Study:
         for number, table in enumerate(document["workload"], 1):
             with _at(f"[[workload]] {number}"):
                 workloads.append(_workload(table, folder))
-        study = Study(workloads)
+        system = document.get("system")
+        study = Study(workloads, system=system and _beside(folder, system))
         with _at("[vary]"):
             vary = {
                 name: axis_values(name, values if isinstance(values, list) else [values])

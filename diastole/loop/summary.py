@@ -10,6 +10,7 @@ import numpy as np
 
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
+from diastole.dsa.knobs import MEMORY_KNOBS
 from diastole.loop.design import Design, format_settings
 from diastole.loop.pareto import nondominated
 from diastole.loop.records import (
@@ -146,18 +147,19 @@ class Summary:
         ):
             outcome, check = self.outcomes.get(request), self.outcomes.get(on_rtl)
             if isinstance(outcome, Crash):
-                self.failures.append(_failure(index, workload, request, outcome))
+                self.failures.append(_failure(setup, index, workload, request, outcome))
             elif outcome:
-                measured.append(outcome)
-                rtl_cycles.append(check.rtl_cycles if isinstance(check, Measurement) else None)
+                measured.append(setup.charged(outcome))
+                ran = isinstance(check, Measurement) and setup.charged(check).rtl_cycles
+                rtl_cycles.append(ran or None)
                 if isinstance(check, Crash):
-                    self.failures.append(_failure(index, workload, on_rtl, check))
+                    self.failures.append(_failure(setup, index, workload, on_rtl, check))
                 elif check and (check.mismatch or check.rtl_cycles != outcome.cycles):
                     how = check.mismatch or (
                         f"the RTL took {check.rtl_cycles:,} cycles, "
                         f"but the design was scored at {outcome.cycles:,}"
                     )
-                    self.mismatches.append(_failure(index, workload, on_rtl, Crash(how)))
+                    self.mismatches.append(_failure(setup, index, workload, on_rtl, Crash(how)))
         if len(measured) < len(setup.workloads):
             return None
         return make_point(setup, index, trial, effort, measured, rtl_cycles)
@@ -228,26 +230,29 @@ class Summary:
         return reason
 
 
-def _failure(index: int, workload: WorkloadInfo, request: Request, crash: Crash) -> Failure:
+def _failure(
+    setup: Setup, index: int, workload: WorkloadInfo, request: Request, crash: Crash
+) -> Failure:
     return Failure(
         index,
         Design.from_key(request.design_key),
         request.effort,
         workload.name,
         crash.error,
-        reproducing_command(workload, request),
+        reproducing_command(setup, workload, request),
         crash.traceback,
     )
 
 
-def reproducing_command(workload: WorkloadInfo, request: Request) -> str:
+def reproducing_command(setup: Setup, workload: WorkloadInfo, request: Request) -> str:
     """The shell command that makes one evaluation again."""
     design = Design.from_key(request.design_key)
-    words = ["diastole", "simulate", *workload.arguments]
+    words = ["diastole", "simulate", *workload.arguments, *setup.arguments]
     defaults = Hardware().essential_knobs()
     for name, value in design.hardware.essential_knobs().items():
         follows_others = name in ("banks", "vector_lanes")
-        if value != defaults.get(name) or follows_others:
+        replaced = setup.system and name in MEMORY_KNOBS
+        if (value != defaults.get(name) or follows_others) and not replaced:
             words += ["--set", format_settings({name: value})]
     words += ["--effort", str(request.effort), *design.flags()]
     if request.rtl_version:

@@ -20,7 +20,7 @@ _SCORES = (
     *("cycles", "latency_ms", "clock_mhz", "area_mm2", "energy_uj", "power_mw"),
     *("utilization", "rtl_cycles", "feasible"),
 )
-_LATER_SCORES = ("host_macs", "timed_share", "error")
+_LATER_SCORES = ("setup_cycles", "host_macs", "timed_share", "error")
 _LAYER = ("engine", "macs", "cycles", "bound_cycles", "bytes_loaded", "bytes_stored", "energy_uj")
 _LATER_LAYER = ("skipped_macs", "memory_cycles", "bound_by")
 
@@ -62,6 +62,17 @@ def _point_rows(result: Result, points: Iterable[Point]) -> Iterator[Row]:
             **point.resources,
             **{f"area_mm2:{block}": value for block, value in point.area_blocks.items()},
             **{f"energy_uj_in:{block}": value for block, value in point.energy_blocks.items()},
+            **{
+                f"{key}_of:{memory}": value
+                for memory, figures in point.traffic.items()
+                for key, value in figures.items()
+            },
+            **{
+                f"{key}_of:{memory}:{workload.name}": value
+                for workload in (point.workloads if own else ())
+                for memory, figures in workload.traffic.items()
+                for key, value in figures.items()
+            },
             **{f"used:{usage.limit}": usage.value for usage in point.usage},
         }
 

@@ -100,7 +100,7 @@ class Formula:
             os.kill(os.getpid(), signal.SIGKILL)
 
 
-def loader(version="", **behaviour):
+def loader(version="", host_macs=0, **behaviour):
     """A stand-in for `load_problem`."""
 
     def load(study):
@@ -121,12 +121,17 @@ def loader(version="", **behaviour):
                     entry.max_latency_ms,
                     (f"my {entry.source}.py",),
                     layer_features=features,
+                    host_ops=("If",) if host_macs else (),
+                    host_macs=host_macs,
                 )
             )
         part = study.device and device(study.device)
         technology = load_technology(part and part.family)
         gate = Gate(technology, study.clock_mhz, part, study.limits, infos)
-        return Problem(tuple(infos), {w.key: Formula(w.name, **behaviour) for w in infos}, gate)
+        evaluators = {w.key: Formula(w.name, **behaviour) for w in infos}
+        return Problem(
+            tuple(infos), evaluators, gate, study.hardware, left_out=technology.unpriced_features
+        )
 
     return load
 

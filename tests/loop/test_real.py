@@ -63,7 +63,7 @@ def test_a_layer_that_another_interrupts_is_scored_whole(tmp_path):
 @pytest.mark.verify
 def test_every_built_in_is_scored_and_guides_both_strategies(tmp_path):
     for strategy in ("bayes", "neural"):
-        study = Study(["all"], strategy=strategy, budget=9, front_effort=0, verify=0)
+        study = Study(["all"], strategy=strategy, budget=9, max_steps=0, front_effort=0, verify=0)
         result = explore(study, tmp_path)
         assert (len(result.points), result.failures) == (9, ())
 
@@ -124,22 +124,43 @@ def test_scores_are_keyed_by_workload_technology_clock_and_compiler(tmp_path, mo
     assert len({*keys, key()}) == 5
 
 
-def test_an_edit_to_any_module_behind_a_score_changes_the_compilers_version(tmp_path, monkeypatch):
+@pytest.fixture
+def package(tmp_path, monkeypatch):
+    """An empty folder that stands for Diastole's sources."""
+    monkeypatch.setattr(versions, "_PACKAGE", tmp_path)
+    uncached = versions._hash_sources_outside.__wrapped__
+    monkeypatch.setattr(versions, "_hash_sources_outside", uncached)
+    return tmp_path
+
+
+def changes_the_version(path):
+    before = versions.compiler_version()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(path.read_text() + "edited" if path.exists() else "new")
+    return versions.compiler_version() != before
+
+
+def test_an_edit_to_any_module_behind_a_score_changes_the_compilers_version(package):
     script = (
-        "import sys, diastole.compiler.pipeline, diastole.dsa.cost, diastole.dsa.cost.events\n"
+        "import sys, diastole.loop.evaluate\n"
         "print(*(m.__file__ for n, m in sys.modules.items() if 'diastole.' in n), sep='\\n')"
     )
     listed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    modules = [Path(line) for line in listed.stdout.splitlines() if "__init__" not in line]
+    modules = [Path(line) for line in listed.stdout.splitlines()]
     assert len(modules) > 20
-    package = Path(versions.__file__).parents[1]
-    monkeypatch.setattr(versions, "_PACKAGE", tmp_path)
-    monkeypatch.setattr(versions, "_hash_sources", versions._hash_sources.__wrapped__)
     for module in modules:
-        before, edited = versions.compiler_version(), tmp_path / module.relative_to(package)
-        edited.parent.mkdir(parents=True, exist_ok=True)
-        edited.write_text("edited")
-        assert versions.compiler_version() != before, module
+        edited = package / module.relative_to(Path(versions.__file__).parents[1])
+        assert changes_the_version(edited), module
+        edited.unlink()
+
+
+def test_a_module_that_moves_to_a_new_folder_still_counts(package):
+    assert changes_the_version(package / "compiler/tiles.py")
+    before = versions.compiler_version()
+    (package / "compiler").rename(package / "backend")
+    assert versions.compiler_version() != before
+    assert changes_the_version(package / "backend/tiles.py")
+    assert not changes_the_version(package / "loop/report/assets/style.css")
 
 
 def test_a_deep_workload_travels_without_its_files(tmp_path):
@@ -167,7 +188,7 @@ def test_a_tflite_model_travels_whole(shared):
 @pytest.mark.parametrize("name", ["demo", "fpga", "always-on"])
 def test_the_example_studies_evaluate(tmp_path, name):
     study = load_study(ROOT / f"configs/{name}.toml")
-    quick = replace(study, budget=1, front_effort=0, verify=0, vary={"rows": [8]})
+    quick = replace(study, budget=1, max_steps=0, front_effort=0, verify=0, vary={"rows": [8]})
     small = quick.hardware.replace(cols=8, scratchpad_kib=64, accumulator_kib=8, banks=8)
     assert len(explore(replace(quick, hardware=small), tmp_path, jobs=1).points) == 1
 

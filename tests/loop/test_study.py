@@ -55,7 +55,7 @@ def test_array_ties_rows_to_cols_and_lanes_follow():
 
 def test_default_space_leaves_fixed_knobs_and_the_memory_alone():
     space = Study(["w"], hardware=Hardware(bus_bytes=8), fixed=["bus_bytes"]).space()
-    assert set(space.vary) == set(DEFAULT_VARY) - {"bus_bytes"}
+    assert set(space.vary) == set(DEFAULT_VARY) - {"bus_bytes", "weights", "activations"}
     assert not any(name.startswith("memory_") for name in space.vary)
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import jinja2
 
 from diastole import __version__
+from diastole.dsa.hardware import Hardware
+from diastole.dsa.knobs import KNOBS, MEMORY_KNOBS
 from diastole.loop.advice import CAUSE_MEANINGS
 from diastole.sim.timing import CAUSES
 
@@ -25,7 +27,17 @@ def render(template: str, data: Mapping[str, Any]) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.globals["asset"] = lambda name: (assets / name).read_text(encoding="utf-8")
-    causes = {"causes": CAUSES, "cause_meanings": CAUSE_MEANINGS}
+    glossary = {
+        "causes": CAUSES,
+        "cause_meanings": CAUSE_MEANINGS,
+        "knob_meanings": {name: knob.meaning for name, knob in KNOBS.items()},
+    }
     return environment.get_template(template).render(
-        data={**data, **causes}, plotly=get_plotlyjs(), version=__version__
+        data={**data, **glossary}, plotly=get_plotlyjs(), version=__version__
     )
+
+
+def shown_knobs(hardware: Hardware) -> dict[str, float]:
+    """Its sizes and its features, without the knobs that a memory system takes the place of."""
+    replaced = MEMORY_KNOBS if hardware.system else ()
+    return {k: value for k, value in hardware.essential_knobs().items() if k not in replaced}

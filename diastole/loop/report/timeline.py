@@ -1,5 +1,6 @@
 """When each engine works: as stretches for the page, and as a trace for Perfetto."""
 
+import itertools
 import json
 from collections.abc import Iterable
 from typing import Any
@@ -28,10 +29,11 @@ def timeline(program: Program) -> dict[str, Any]:
                 lengths += [span.start - now, span.end - span.start]
             now = span.end
         stretches[engine.name.lower()] = lengths
-    layers = zip(program.layer_names, timing.layers, strict=True)
+    bounds = itertools.pairwise(itertools.accumulate((x.cycles for x in timing.layers), initial=0))
+    layers = zip(program.layer_names, bounds, strict=True)
     return {
         "engines": stretches,
-        "layers": [(name, layer.cycles) for name, layer in layers],
+        "layers": [{"name": name, "start": start, "end": end} for name, (start, end) in layers],
         "partial": len(timing.spans) < _executed(program),
     }
 
@@ -52,7 +54,7 @@ def perfetto_trace(program: Program, clock_mhz: float) -> str:
     def add(track: int, name: str, start: int, end: int, **details: object) -> None:
         # Perfetto counts nanoseconds. Rounding both ends keeps neighbours from overlapping.
         start_ns, end_ns = (round(cycle * 1e3 / clock_mhz) for cycle in (start, end))
-        when = {"ts": start_ns / 1e3, "dur": (end_ns - start_ns) / 1e3}
+        when = {"ts": _microseconds(start_ns), "dur": _microseconds(end_ns - start_ns)}
         args = {"start_cycle": start, "cycles": end - start, **details}
         events.append({"ph": "X", "pid": 1, "tid": track, "name": name, **when, "args": args})
 
@@ -66,6 +68,14 @@ def perfetto_trace(program: Program, clock_mhz: float) -> str:
             details = {"instruction": span.instruction, "layer": program.layer_names[span.layer]}
             add(engine + 1, kind, span.start, span.end, **details)
     return json.dumps({"displayTimeUnit": "ns", "traceEvents": events}, separators=(",", ":"))
+
+
+def _microseconds(nanoseconds: int) -> float:
+    """A time that gives `nanoseconds` back, whether a reader truncates or rounds it.
+
+    Perfetto multiplies by 1,000 and truncates, which turns 1.001 µs into 1,000 ns.
+    """
+    return round((nanoseconds + 0.25) / 1e3, 5)
 
 
 def _one_at_a_time(spans: Iterable[Span]) -> list[Span]:

@@ -4,16 +4,18 @@ A proposal depends only on the `History` that it is given, never on the calls be
 why a resumed study makes the choices that an uninterrupted one would have.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
+from diastole.loop.design import Design
 from diastole.loop.pareto import Floats
 from diastole.loop.pool import Pool
 from diastole.loop.records import Measurement, Setup, Trial
-from diastole.loop.scores import Scores, log, score, score_measured
+from diastole.loop.scores import Scores, log, occupancies, score, score_measured
 from diastole.loop.space import Place
 
 
@@ -45,10 +47,35 @@ def score_observed(setup: Setup, observations: Sequence[Observation]) -> Scores:
     return score_measured(setup, trials, measured)
 
 
-def score_predicted(setup: Setup, trials: Sequence[Trial], predicted: Floats) -> Scores:
+def score_predicted(
+    setup: Setup, trials: Sequence[Trial], predicted: Floats, occupancy: Mapping[str, Floats]
+) -> Scores:
     """Score designs from a surrogate's `targets` for them."""
     values = np.exp(np.clip(predicted, -60, 60))
-    return score(setup, trials, values[..., 0], values[..., 1])
+    return score(setup, trials, values[..., 0], values[..., 1], occupancy)
+
+
+def likely_occupancy(
+    trials: Sequence[Trial], observations: Sequence[Observation]
+) -> dict[str, Floats]:
+    """What each design needs of each memory, taken from the one with the most alike scratchpad.
+
+    The workspace falls in a few jumps as tensors come to stay on chip, which no smooth model fits.
+    """
+    known = [each.trial for each in observations]
+    measured = occupancies(known, [each.measured for each in observations])
+    if not measured:
+        return {}
+    wanted, seen = (np.array([_storage(t.design) for t in some]) for some in (trials, known))
+    nearest = np.abs(wanted[:, None] - seen).sum(axis=-1).argmin(axis=1)
+    return {memory: sizes[nearest] for memory, sizes in measured.items()}
+
+
+def _storage(design: Design) -> list[float]:
+    hardware = design.hardware
+    choices = design.resident_weights, design.weights == "int4", design.activations == "int16"
+    sizes = math.log(hardware.scratchpad_bytes), math.log(hardware.banks) / 2
+    return [*sizes, *map(float, choices)]
 
 
 class Strategy(Protocol):

@@ -15,12 +15,16 @@ from diastole.loop.pareto import Floats
 from diastole.loop.records import Trial
 from diastole.loop.scores import log
 from diastole.loop.strategies.base import Observation, targets
+from diastole.loop.strategies.scaling import ScalingLaw
 
 _TUNED_ON = 96
 """Observations from which length scales are learned. The cost grows with their cube."""
 _FITTED_ON = 512
 _TUNING_STEPS = 20
 _LOG_AREA_SPAN = 2.5
+_DOUBT = 1.0
+
+Prior = Callable[[Sequence[Trial]], Floats]
 
 
 class Encoder:
@@ -62,31 +66,39 @@ def _scaled(values: Sequence[Any], seen: Sequence[Any]) -> Floats:
 
 
 class GaussianProcesses:
-    """The workloads share each process's kernel. With a `prior`, they model what it gets wrong."""
+    """They model what a prior gets wrong: the given one, or else a `ScalingLaw`.
 
-    def __init__(
-        self, trials: Sequence[Trial], prior: Callable[[Sequence[Trial]], Floats] | None = None
-    ) -> None:
+    The workloads share each process's kernel.
+    """
+
+    def __init__(self, trials: Sequence[Trial], prior: Prior | None = None) -> None:
         self._encode = Encoder(trials)
-        self._prior = prior or (lambda _: np.zeros((1, 1, 2)))
+        self._given_prior = prior
         self._tuned_on: list[Design] = []
         self._kernels: list[Any] = []
         self._processes: list[Any] = []
 
     def fit(self, observations: Sequence[Observation]) -> None:
-        trials = [each.trial for each in observations]
-        x, y = self._encode(trials), targets(observations) - self._prior(trials)
-        tuning = _thinned(_last_milestone(len(trials)), _TUNED_ON)
-        if (designs := [trials[i].design for i in tuning]) != self._tuned_on:
+        tuning = [observations[i] for i in _thinned(_last_milestone(len(observations)), _TUNED_ON)]
+        if (designs := [each.trial.design for each in tuning]) != self._tuned_on:
             self._tuned_on = designs
-            self._kernels = [_tune(x[tuning], y[tuning, :, target]) for target in range(2)]
-        kept = _thinned(len(trials), _FITTED_ON)
+            x, y = self._residuals(tuning)
+            self._kernels = [_tune(x, y[..., target]) for target in range(2)]
+        x, y = self._residuals([observations[i] for i in _thinned(len(observations), _FITTED_ON)])
         self._processes = [
-            GaussianProcessRegressor(kernel, optimizer=None, normalize_y=True).fit(
-                x[kept], y[kept, :, target]
-            )
+            GaussianProcessRegressor(kernel, optimizer=None).fit(x, y[..., target])
             for target, kernel in enumerate(self._kernels)
         ]
+
+    def _residuals(self, observations: Sequence[Observation]) -> tuple[Floats, Floats]:
+        """Fit the prior. Returns the coordinates, and what it leaves, centred and scaled."""
+        trials, measured = [each.trial for each in observations], targets(observations)
+        self._prior = self._given_prior or ScalingLaw(trials, measured)
+        left = measured - self._prior(trials)
+        self._centre = left.mean(axis=0)
+        # A prior that fits a few designs well says little about the others.
+        self._scale = np.sqrt(left.var(axis=0) + _DOUBT**2 / len(trials))
+        return self._encode(trials), (left - self._centre) / self._scale
 
     def predict(self, trials: Sequence[Trial]) -> tuple[Floats, Floats]:
         x = self._encode(trials)
@@ -97,9 +109,10 @@ class GaussianProcesses:
             covariance = signal(x, process.X_train_)
             explained = linalg.solve_triangular(process.L_, covariance.T, lower=True)
             variance = np.maximum(signal.diag(x) - np.square(explained).sum(axis=0), 0)
-            means.append(covariance @ process.alpha_ * process.y_train_std_ + process.y_train_mean_)
-            deviations.append(np.sqrt(variance)[:, None] * process.y_train_std_)
-        return np.stack(means, axis=-1) + self._prior(trials), np.stack(deviations, axis=-1)
+            means.append(covariance @ process.alpha_)
+            deviations.append(np.sqrt(variance)[:, None])
+        mean = np.stack(means, axis=-1) * self._scale + self._centre + self._prior(trials)
+        return mean, np.stack(deviations, axis=-1) * self._scale
 
 
 def _tune(x: Floats, y: Floats) -> Any:
@@ -121,7 +134,7 @@ def _tune(x: Floats, y: Floats) -> Any:
     with warnings.catch_warnings():
         # A knob without effect drives its length scale to the bound, as it should.
         warnings.simplefilter("ignore", ConvergenceWarning)
-        process = GaussianProcessRegressor(kernel, optimizer=minimize, normalize_y=True)
+        process = GaussianProcessRegressor(kernel, optimizer=minimize)
         return process.fit(x, y).kernel_
 
 

@@ -16,9 +16,14 @@ from diastole.loop import pareto
 from diastole.loop.pareto import Floats
 from diastole.loop.pool import Pool
 from diastole.loop.records import Setup, Trial
-from diastole.loop.scores import Scores
 from diastole.loop.space import Place
-from diastole.loop.strategies.base import History, Observation, score_observed, score_predicted
+from diastole.loop.strategies.base import (
+    History,
+    Observation,
+    likely_occupancy,
+    score_observed,
+    score_predicted,
+)
 
 COLD_START = 8
 """Designs drawn at random before a surrogate is trusted."""
@@ -76,8 +81,8 @@ class GuidedSearch:
         if history.pending:
             # Believing the predictions for running designs keeps proposals from crowding them.
             running = [trial for _, trial in history.pending]
-            believed = self._score(running, self._surrogate.predict(running)[0])
-            front = np.vstack([front, believed.logs(self._setup.objectives)[believed.load() <= 1]])
+            believed = self._forecast(running, observations, optimism=0)
+            front = np.vstack([front, believed.expected[believed.least_load <= 1]])
 
         left = pool.untaken(history.taken)
         if not left:
@@ -92,17 +97,21 @@ class GuidedSearch:
             if not fresh:
                 break
             seen.update(fresh)
-            forecast = self._forecast([pool[place] for place in fresh], optimism)
+            forecast = self._forecast([pool[place] for place in fresh], observations, optimism)
             axes = forecast.likely_front(front) if axes is None else axes
             ranked += zip(forecast.merits(front, axes), fresh, strict=True)
             ranked = heapq.nlargest(_CLIMBERS, ranked, key=lambda pair: pair[0])
             fresh = pool.around(place for _, place in ranked)
         return ranked[0][1]
 
-    def _forecast(self, trials: Sequence[Trial], optimism: float) -> "_Forecast":
+    def _forecast(
+        self, trials: Sequence[Trial], observations: Sequence[Observation], optimism: float
+    ) -> "_Forecast":
         mean, deviation = self._surrogate.predict(trials)
+        occupancy = likely_occupancy(trials, observations)
         hopeful, expected, wary = (
-            self._score(trials, mean + z * deviation) for z in (-optimism, 0, optimism)
+            score_predicted(self._setup, trials, mean + z * deviation, occupancy)
+            for z in (-optimism, 0, optimism)
         )
         loads = np.array([scores.load() for scores in (hopeful, expected, wary)])
         objectives = self._setup.objectives
@@ -112,9 +121,6 @@ class GuidedSearch:
             np.mean(loads <= 1, axis=0),
             loads.min(axis=0),
         )
-
-    def _score(self, trials: Sequence[Trial], logs: Floats) -> Scores:
-        return score_predicted(self._setup, trials, logs)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ hundreds of such pairs. So Gaussian processes rank the designs a few steps away,
 promising are compiled. Single steps are all compiled.
 """
 
+import contextlib
 import heapq
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -17,21 +19,35 @@ from diastole.loop.pool import Pool
 from diastole.loop.records import Setup
 from diastole.loop.scores import Scores
 from diastole.loop.space import Place
-from diastole.loop.strategies.base import History, Observation, score_observed, score_predicted
+from diastole.loop.strategies.base import (
+    History,
+    Observation,
+    likely_occupancy,
+    score_observed,
+    score_predicted,
+)
 from diastole.loop.strategies.gaussian import GaussianProcesses
 
 OPTIMISM = (0.0, 0.7, 1.4, 2.0)
 """A round compiles the best design at each of these standard deviations below its prediction."""
-PATIENCE = 3
+PATIENCE = 2
 """Rounds in a row without a gain that end a descent."""
-RESTARTS = 3
-_GAIN = 0.003
+RESTARTS = 4
+"""The most other datapaths that are tried beside each winner's."""
+_GAIN = 0.005
 """A smaller one is taken, but earns no further rounds."""
-_REACH = 5
+_HOPE = 0.2
+"""A design is tried only if its most optimistic prediction is at most this far behind."""
+_CONSIDERED = 6
+"""Datapaths that the surrogate fits into the limits, to choose the restarts among."""
+_REACH = 12
 """The most steps between a design and those considered from it."""
-_BEAM = 6
+_BEAM = 3
 _OVER_LIMIT = 3.0
 """The weight of a limit's excess beside the criterion, for the designs that a path leads over."""
+
+Datapath = tuple[int, int, int]
+"""Rows, columns and lanes. Each wants memories of its own, so single steps rarely change it."""
 
 
 class Standing(NamedTuple):
@@ -67,66 +83,116 @@ class Walk:
 
     def run(self) -> bool:
         """Take the steps. Returns whether they ended by themselves."""
-        try:
+        tried, winning = set[Datapath](), set[Datapath]()
+        settled = None
+        # The matrices are too small to gain from threads, and the workers need the cores.
+        with threadpool_limits(limits=1), contextlib.suppress(_OutOfSteps):
             self._descend(self._best())
-            tried = {self._array(self._best())}
-            for _ in range(RESTARTS):
-                # Arrays of other shapes need other memories, so steps rarely lead to them.
-                others = [place for place in self._standings if self._array(place) not in tried]
-                if others:
-                    start = min(others, key=self._standings.__getitem__)
-                    tried.add(self._array(start))
-                    self._descend(start, keep_array=True)
-            settled = None
             while settled != self._best():
+                if (datapath := self._datapath(self._best())) not in winning:
+                    winning.add(datapath)
+                    tried.add(datapath)
+                    for start in self._restarts(tried):
+                        tried.add(self._datapath(start))
+                        self._descend(start, restarting=True)
+                    if self._datapath(self._best()) != datapath:
+                        continue
                 settled = self._best()
                 self._try(self._pool.around([settled]))
                 self._descend(self._best())
-        except _OutOfSteps:
-            return False
-        return True
+            return True
+        return False
 
-    def _descend(self, centre: Place, *, keep_array: bool = False) -> None:
+    def _restarts(self, tried: set[Datapath]) -> list[Place]:
+        """Designs on other datapaths: scored ones, and the winner's moved onto those near it."""
+        self._surrogate.fit(self._observations)
+        near = self._around([self._best()])
+        places = list(dict.fromkeys([*self._standings, *near, *self._around(near)]))
+        # Memories give way to a larger datapath, so its excess counts for little as yet.
+        merits = self._merits(places, over_limit=1)[:, -1]
+        starts: dict[Datapath, Place] = {}
+        for position in np.argsort(merits, kind="stable"):
+            starts.setdefault(self._datapath(places[position]), places[position])
+        untried = (start for datapath, start in starts.items() if datapath not in tried)
+        fitted = itertools.islice(filter(None, map(self._shrunk, untried)), _CONSIDERED)
+        promising = (self._promising(start, restarting=True) for start in fitted)
+        hopeful = [found[0] for found in promising if found]
+        return sorted(hopeful, key=lambda place: self._merits([place])[0, -1])[:RESTARTS]
+
+    def _shrunk(self, place: Place) -> Place | None:
+        """The design with its datapath kept and the rest cut down to the limits, if that can be."""
+        datapath = self._datapath(place)
+        while not self._pool.admitted([place]):
+            alike = (near for near in self._around([place]) if self._datapath(near) == datapath)
+            smaller = min([place, *alike], key=lambda near: self._pool[near].area_mm2)
+            if smaller == place:
+                return None
+            place = smaller
+        return place
+
+    def _descend(self, centre: Place, *, restarting: bool = False) -> None:
+        """Move to better designs while there are any. A restart keeps its datapath."""
         idle_rounds = 0
-        while idle_rounds < PATIENCE and (promising := self._promising(centre, keep_array)):
-            before = self._standings[centre]
-            centre = min([centre, *self._try(promising)], key=self._standings.__getitem__)
-            after = self._standings[centre]
-            gain = max(
-                before.log_excess - after.log_excess, before.log_criterion - after.log_criterion
+        while idle_rounds < PATIENCE:
+            self._surrogate.fit(self._observations)
+            if not (scored := self._try(self._promising(centre, restarting=restarting))):
+                return
+            before = self._standings.get(centre, Standing(np.inf, np.inf, np.inf))
+            best = min(scored, key=self._standings.__getitem__)
+            after = self._standings[best]
+            centre = best if after < before else centre
+            gain = (
+                before.log_excess - after.log_excess or before.log_criterion - after.log_criterion
             )
             idle_rounds = 0 if gain > _GAIN else idle_rounds + 1
 
-    def _promising(self, centre: Place, keep_array: bool) -> list[Place]:
-        """Untried designs within the limits: from every pair of steps, and on from the best."""
-        pool, merits, beam = self._pool, dict[Place, Floats](), [centre]
-        # The matrices are too small to gain from threads, and the workers need the cores.
-        with threadpool_limits(limits=1):
-            self._surrogate.fit(self._observations)
-            for depth in range(_REACH):
-                around = (near for place in beam for near in pool.space.neighbours(place))
-                fresh = pool.priced(place for place in around if place not in merits)
-                if keep_array:
-                    fresh = [place for place in fresh if self._array(place) == self._array(centre)]
-                if not fresh:
-                    break
-                merits.update(zip(fresh, self._merits(fresh), strict=True))
-                width = _BEAM if depth else len(fresh)
-                beam = heapq.nsmallest(width, fresh, key=lambda place: merits[place].mean())
-        candidates = pool.admitted(place for place in merits if place not in self._taken)
+    def _promising(self, centre: Place, *, restarting: bool) -> list[Place]:
+        """Untried designs within the limits that may win, one for each level of optimism."""
+        merits = self._explore(centre, restarting=restarting)
+        candidates = self._pool.admitted(place for place in merits if place not in self._taken)
+        winner = self._standings[self._best()]
+        bar = winner.log_criterion + _OVER_LIMIT * winner.log_excess + _HOPE
+        candidates = [place for place in candidates if merits[place][-1] < bar]
         chosen = []
         for level in range(min(len(OPTIMISM), len(candidates))):
             chosen.append(candidates.pop(np.argmin([merits[p][level] for p in candidates])))
         return chosen
 
-    def _merits(self, places: Sequence[Place]) -> Floats:
+    def _explore(self, centre: Place, *, restarting: bool) -> dict[Place, Floats]:
+        """Merits around `centre`: of every pair of steps, and on from the best while they rise."""
+        merits, expanded, beam = {centre: self._merits([centre])[0]}, set[Place](), [centre]
+        for depth in range(_REACH):
+            expanded.update(beam)
+            fresh = [place for place in self._around(beam) if place not in merits]
+            if restarting:
+                fresh = [p for p in fresh if self._datapath(p) == self._datapath(centre)]
+            if not fresh:
+                break
+            merits.update(zip(fresh, self._merits(fresh), strict=True))
+            if depth == 0 and not restarting:
+                beam = fresh
+            else:
+                # A path may lead over the limits, but must not end there.
+                leading = (
+                    heapq.nsmallest(_BEAM, places, key=lambda place: merits[place].sum())
+                    for places in (merits, self._pool.admitted(merits))
+                )
+                beam = [p for p in dict.fromkeys(itertools.chain(*leading)) if p not in expanded]
+        return merits
+
+    def _around(self, places: Sequence[Place]) -> list[Place]:
+        neighbours = self._pool.space.neighbours
+        return self._pool.priced(near for place in places for near in neighbours(place))
+
+    def _merits(self, places: Sequence[Place], over_limit: float = _OVER_LIMIT) -> Floats:
         """Less is better: a row for each design, and a column for each level of optimism."""
         trials = [self._pool[place] for place in places]
         mean, deviation = self._surrogate.predict(trials)
+        occupancy = likely_occupancy(trials, self._observations)
         columns = []
         for optimism in OPTIMISM:
-            scores = score_predicted(self._setup, trials, mean - optimism * deviation)
-            columns.append(self._log_criterion(scores) + _OVER_LIMIT * _log_excess(scores))
+            scores = score_predicted(self._setup, trials, mean - optimism * deviation, occupancy)
+            columns.append(self._log_criterion(scores) + over_limit * _log_excess(scores))
         return np.stack(columns, axis=1)
 
     def _try(self, places: Sequence[Place]) -> list[Place]:
@@ -151,9 +217,9 @@ class Walk:
     def _best(self) -> Place:
         return min(self._standings, key=self._standings.__getitem__)
 
-    def _array(self, place: Place) -> tuple[int, int]:
+    def _datapath(self, place: Place) -> Datapath:
         hardware = self._pool[place].design.hardware
-        return hardware.rows, hardware.cols
+        return hardware.rows, hardware.cols, hardware.vector_lanes
 
     def _log_criterion(self, scores: Scores) -> Floats:
         return np.asarray(scores.logs(self._setup.criterion).sum(axis=1))

@@ -34,6 +34,16 @@ def study(hostile):
 
 
 @pytest.fixture(scope="session")
+def searched(tmp_path_factory):
+    """A search whose front is at another effort than its points."""
+    folder = tmp_path_factory.mktemp("searched")
+    vary = {"rows": [2, 4, 8], "bus_bytes": [4, 8, 16], "queue_depth": [2, 4], "banks": [4, 6, 8]}
+    settings = {"budget": 6, "max_steps": 20, "system": "mcu-flash", "verify": 0, "jobs": 1}
+    result = diastole.explore("ds-cnn:width=8", folder, hardware=SMALL, vary=vary, **settings)
+    return Written(result, folder / "report.html")
+
+
+@pytest.fixture(scope="session")
 def simulation(hostile):
     run = diastole.simulate(hostile, SMALL)
     run.write_report(hostile.with_name("run.html"))

@@ -1,5 +1,6 @@
 """The pages in a real Chromium, which must be on the PATH or named by $CHROMIUM."""
 
+import csv
 import os
 import shutil
 
@@ -23,9 +24,10 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser):
+def visit(browser, request):
     """Opens a page, and afterwards fails the test on any error, dialog or further request."""
-    page, complaints = browser.new_page(), []
+    touch = "phone" in request.node.name
+    page, complaints = browser.new_page(has_touch=touch, is_mobile=touch), []
     page.on("console", lambda line: line.type in ("error", "warning") and complaints.append(line))
     page.on("pageerror", lambda error: complaints.append(error))
     page.on("dialog", lambda dialog: complaints.append(dialog))
@@ -63,6 +65,106 @@ def test_the_study_opens_on_its_recommendation_with_the_limit_drawn(visit, study
     assert limit == study.result.setup.limits.max_area_mm2
 
 
+def read_csv(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def read_table(page, selector):
+    headings = page.locator(f"{selector} th").all_inner_texts()
+    rows = page.locator(f"{selector} tbody tr").evaluate_all(
+        "(rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent))"
+    )
+    return [dict(zip(headings, row, strict=True)) for row in rows]
+
+
+def assert_in_row(shown, row):
+    """Each of the page's figures is the CSV's, to the digits shown."""
+    columns = {
+        **{"cycles": "cycles", "latency (ms)": "latency_ms", "area (mm²)": "area_mm2"},
+        **{"energy (µJ)": "energy_uj", "power (mW)": "power_mw"},
+    }
+    for title, column in columns.items():
+        number = float(shown[title].replace(",", ""))
+        assert number == pytest.approx(float(row[column]), rel=0 if title == "cycles" else 1e-3)
+    assert shown["utilization"] == f"{float(row['utilization']):.1%}"
+
+
+def test_every_figure_on_the_page_is_in_a_csv_file_at_the_effort_named(visit, searched):
+    page, folder = visit(searched.page), searched.page.parent
+    designs = {(row["point"], row["effort"]): row for row in read_csv(folder / "designs.csv")}
+    layers = read_csv(folder / "layers.csv") + read_csv(folder / "later_layers.csv")
+    (best,) = (row for row in designs.values() if row["recommended"] == "True")
+    assert_in_row(figures(page, "#best-figures"), best)
+    for effort in "01":
+        page.select_option("#effort", effort)
+        shown = read_table(page, "#designs")
+        assert len(shown) == sum(e == effort and point != "-1" for point, e in designs)
+        for row in shown:
+            assert_in_row(row, designs[row["point"], effort])
+
+    def drawn(chart, part):
+        return page.evaluate(f"document.getElementById('{chart}').data.{part}")
+
+    own = [
+        row for row in layers if (row["point"], row["effort"]) == (best["point"], best["effort"])
+    ]
+    for name, cycles in drawn("layers", "filter((t) => t.type).map((t) => [t.name, t.y])"):
+        assert cycles == [int(row[f"{name.split()[0]}_cycles"]) for row in own]
+    for chart, prefix in (("area", "area_mm2:"), ("energy", "energy_uj_in:")):
+        blocks = sorted(float(value) for name, value in best.items() if name.startswith(prefix))
+        assert drawn(chart, "at(0).x") == pytest.approx(blocks, rel=1e-4)
+    for row in read_table(page, "#memories"):
+        assert row["bytes read"].replace(",", "") == best[f"bytes_read_of:{row['memory']}"]
+    advice = [row for row in read_csv(folder / "advice.csv") if row["kind"] == "step"]
+    for shown, row in zip(read_table(page, "#steps"), advice, strict=True):
+        assert (shown["knob"], shown["cycles"]) == (row["knob"], f"{int(row['cycles']):,}")
+        assert float(shown["change in area"].rstrip("%")) == pytest.approx(
+            100 * float(row["area_change"]), abs=0.051
+        )
+    progress = [row for row in read_csv(folder / "trends.csv") if row["figure"] == "hypervolume"]
+    assert drawn("progress", "at(0).y") == [float(row["value"]) for row in progress]
+
+    beaten = next(point for point, _ in designs if (point, "1") not in designs)
+    page.select_option("#right", beaten)
+    expect(page.locator("#comparison-effort")).to_have_text("Both compiled at effort 0.")
+    cycles = read_table(page, "#comparison")[0]
+    for point in (best["point"], beaten):
+        assert cycles[f"point {point}"] == f"{int(designs[point, '0']['cycles']):,}"
+
+
+def test_a_double_click_returns_to_the_whole_front(visit, study):
+    page = visit(study.page)
+    ranges = "document.getElementById('front').layout.xaxis.range"
+    whole = page.evaluate(ranges)
+    area = page.locator("#front .nsewdrag")
+    for _ in range(2):
+        area.dblclick(force=True, position={"x": 5, "y": 5})
+        page.wait_for_timeout(400)
+        assert page.evaluate(ranges) == pytest.approx(whole)
+
+
+def test_menus_tell_designs_apart_and_the_comparison_sorts_by_number(visit, searched):
+    page = visit(searched.page)
+    labels = [text.partition(":")[2] for text in page.locator("#left option").all_inner_texts()]
+    assert len(set(labels)) == len(labels)
+    page.locator("#comparison th button").nth(1).click()
+    cells = page.locator("#comparison td:nth-child(2)").all_inner_texts()
+    numbers = [float(cell.replace(",", "")) for cell in cells if cell[-1].isdigit()]
+    assert numbers == sorted(numbers)
+
+
+def test_a_command_is_copied_and_a_picked_design_comes_into_view(visit, study):
+    page = visit(study.page, NARROW)
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.locator("#commands button").last.click()
+    expect(page.locator("#commands button").last).to_have_text("Copied")
+    command = page.locator("#commands pre").last.inner_text()
+    assert page.evaluate("navigator.clipboard.readText()") == command
+    expect(page.locator("#commands")).to_contain_text(os.getcwd())
+    page.locator("#designs tbody tr").last.click()
+    expect(page.locator("#selected-title")).to_be_in_viewport()
+
+
 def test_clicking_a_dot_selects_its_design(visit, study):
     page = visit(study.page)
     last = max(
@@ -74,7 +176,7 @@ def test_clicking_a_dot_selects_its_design(visit, study):
     expect(page.locator("#selected-title")).to_contain_text(f"Point {last}:")
     point = study.result.points[last]
     assert_shows(figures(page, "#selected-figures"), point.cycles, point.area_mm2, point.energy_uj)
-    bars = page.evaluate("document.getElementById('layers').data.flatMap((trace) => trace.y)")
+    bars = page.evaluate("document.getElementById('layers').data.flatMap((t) => t.type ? t.y : [])")
     assert sum(bars) == point.workloads[0].cycles
     expect(page.locator("#comparison thead")).to_contain_text(f"point {last}")
 
@@ -141,9 +243,17 @@ def test_a_run_shows_its_figures_and_names_stay_text_in_tables_and_tooltips(visi
 
 
 @pytest.mark.parametrize("kind", ["study", "simulation"])
-def test_a_page_fits_a_phone(visit, request, kind):
+def test_a_page_fits_a_phone_and_a_swipe_over_a_chart_scrolls_it(visit, request, kind):
     page = visit(request.getfixturevalue(kind).page, NARROW)
     assert page.evaluate("document.documentElement.scrollWidth") <= NARROW
+    area = page.locator("#layers .nsewdrag")
+    area.scroll_into_view_if_needed()
+    box, before = area.bounding_box(), page.evaluate("scrollY")
+    session = page.context.new_cdp_session(page)
+    for kind, up in (("Start", 0), ("Move", 30), ("Move", 60), ("Move", 90), ("End", None)):
+        fingers = [] if up is None else [{"x": box["x"] + 50, "y": box["y"] + 100 - up}]
+        session.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": fingers})
+    page.wait_for_function(f"() => scrollY > {before}", timeout=20_000)
 
 
 def test_resnet50s_page_is_under_10_mb_and_draws(visit, tmp_path):
@@ -165,3 +275,13 @@ def test_resnet50s_page_is_under_10_mb_and_draws(visit, tmp_path):
     page.wait_for_function(f"() => {shown} < {whole / 10}")
     area.dblclick(force=True)
     page.wait_for_function(f"() => {shown} === {whole}")
+
+    slowest = max(run.layers, key=lambda layer: layer.cycles)
+    labels = page.locator("#layers .xtick text").all_text_contents()
+    assert any(slowest.name.endswith(label.lstrip("…")) for label in labels)
+    classifier = read_table(page, "#table")[-1]
+    assert classifier["bound by"] == "memory"
+    page.locator("#table tbody tr").last.click()
+    expect(page.locator("#timeline .annotation")).to_have_text(classifier["layer"])
+    start, end = page.evaluate("document.getElementById('timeline').layout.xaxis.range")
+    assert (end - start, end) == (run.layers[-1].cycles, run.cycles)

@@ -52,7 +52,7 @@ def test_the_page_holds_the_studys_figures_and_layers(study):
     assert data["varied"] == ["rows", "bus_bytes"]
     for shown, point in zip(data["points"], study.result.points, strict=True):
         assert (shown["cycles"], shown["area_mm2"]) == (point.cycles, point.area_mm2)
-        layers = [sum(causes) for each in shown["workloads"] for _, *causes in each["layers"]]
+        layers = [sum(causes) for each in shown["workloads"] for _, _, _, *causes in each["layers"]]
         assert sum(layers) == point.cycles
     shares = [share for _, share in data["progress"]]
     assert shares == sorted(shares)

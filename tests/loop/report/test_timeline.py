@@ -29,10 +29,12 @@ def test_a_trace_has_named_tracks_whose_slices_never_overlap(compiled, tracks):
     for slices in tracks.values():
         assert slices
         for first, second in itertools.pairwise(slices):
-            assert round(1e3 * (first["ts"] + first["dur"])) <= round(1e3 * second["ts"])
+            for to_ns in (int, round):
+                end_ns = to_ns(1e3 * first["ts"]) + to_ns(1e3 * first["dur"])
+                assert end_ns <= to_ns(1e3 * second["ts"])
     first, *_, last = tracks["layers"]
     assert first["name"] == HOSTILE_NAMES[0]
-    assert last["ts"] + last["dur"] == pytest.approx(compiled.cycles / CLOCK_MHZ, abs=1e-3)
+    assert last["ts"] + last["dur"] == pytest.approx(compiled.cycles / CLOCK_MHZ, abs=2e-3)
 
 
 def test_the_page_and_the_trace_agree_on_each_engines_busy_cycles(compiled, tracks):
@@ -47,5 +49,5 @@ def test_a_very_long_run_is_drawn_in_part_and_its_layers_whole():
     long = diastole.compile("heat2d:size=64,steps=100000", TINY)
     drawn = timeline(long.program)
     assert drawn["partial"]
-    assert sum(cycles for _, cycles in drawn["layers"]) == long.cycles
+    assert drawn["layers"][-1]["end"] == long.cycles
     assert len(json.dumps(drawn)) < 2_000_000

@@ -28,6 +28,7 @@ const figure = (value) =>
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const change = (share) =>
   share.toLocaleString("en-US", { style: "percent", minimumFractionDigits: 1, signDisplay: "exceptZero" });
+const spoken = (value) => (value === true ? "on" : value === false ? "off" : String(value));
 const tone = (share) => (share < -0.0005 ? "good" : share > 0.0005 ? "bad" : "");
 
 function element(tag, properties = {}, ...children) {
@@ -48,15 +49,33 @@ function resourceFigures(resources) {
   return Object.entries(resources).map(([key, count]) => [names[key], whole(count)]);
 }
 
+// Where the host runs a part, every figure needs the share that it covers beside it.
+function hostFigures(run) {
+  return run.timed_share < 1 ? [["share of MACs timed", percent(run.timed_share)]] : [];
+}
+
 function showKnobs(id, knobs) {
   const items = Object.entries(knobs).map(([name, value]) =>
-    element("li", {}, `${name} `, element("b", {}, value)),
+    value === true
+      ? element("li", { className: "feature" }, element("b", {}, name))
+      : element("li", {}, `${name} `, element("b", {}, spoken(value))),
   );
   byId(id).replaceChildren(...items);
 }
 
+for (const button of document.querySelectorAll(".command button")) {
+  button.onclick = async () => {
+    const command = button.previousElementSibling;
+    getSelection().selectAllChildren(command);
+    await navigator.clipboard.writeText(command.textContent);
+    button.textContent = "Copied";
+    setTimeout(() => (button.textContent = "Copy"), 1500);
+  };
+}
+
 // A table that sorts when a heading is clicked. A column is {title, value, format, tone, words,
-// fullBar}: words stand to the left, and a bar behind a number is full at `fullBar`.
+// fullBar}: it sorts by `value(row)` and shows `format(value, row)`, words stand to the left, and a
+// bar behind a number is full at `fullBar`.
 // Only the first `limit` rows in the chosen order are drawn, which keeps large studies quick.
 function showTable(id, columns, rows, { onPick, isSelected, limit = 1000 } = {}) {
   const body = element("tbody");
@@ -72,14 +91,18 @@ function showTable(id, columns, rows, { onPick, isSelected, limit = 1000 } = {})
     for (const other of headings) other.ariaSort = null;
     heading.ariaSort = sign > 0 ? "ascending" : "descending";
     const key = (row) => column.value(row) ?? sign * Infinity;
-    ordered = [...rows].sort((a, b) => sign * ((key(a) > key(b)) - (key(a) < key(b))));
+    const order = (a, b) =>
+      typeof a === "string" || typeof b === "string"
+        ? String(a).localeCompare(String(b), "en", { numeric: true })
+        : Math.sign(a - b) || 0;
+    ordered = [...rows].sort((a, b) => sign * order(key(a), key(b)));
     draw();
   }
 
   function cell(column, row) {
     const value = column.value(row);
     if (value === null) return element("td");
-    const text = (column.format ?? String)(value);
+    const text = (column.format ?? spoken)(value, row);
     const className = column.words ? "words" : (column.tone?.(value) ?? "");
     const node = element("td", { className, title: text }, text);
     if (column.fullBar) node.style.setProperty("--bar", percent(Math.abs(value) / column.fullBar));
@@ -133,16 +156,20 @@ function logAxis(title, values) {
   });
 }
 
-function plot(target, traces, layout) {
+// A double-click returns to the ranges that a chart was first drawn with. So only a chart whose
+// axes stay the same is `updated`, and any other is drawn anew, which also drops its listeners.
+function plot(target, traces, layout, { updated = false } = {}) {
   const common = {
     margin: { l: 10, r: 10, t: 10, b: 10 },
     font: { family: "system-ui, sans-serif", size: 12, color: INK },
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
     colorway: [BLUE],
     hovermode: "closest",
+    // A swipe has to scroll the page.
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
   };
-  const config = { responsive: true, displayModeBar: false, showTips: false };
-  return Plotly.react(target, traces, { ...common, ...layout }, config);
+  const config = { responsive: true, displayModeBar: false, showTips: false, doubleClick: "reset" };
+  return Plotly[updated ? "react" : "newPlot"](target, traces, { ...common, ...layout }, config);
 }
 
 function plotBlocks(id, title, blocks) {
@@ -167,63 +194,114 @@ function plotBlocks(id, title, blocks) {
   });
 }
 
-// `causes[layer][cause]` is in cycles. Layers stand at their positions, since names may repeat.
-function plotLayers(id, names, causes, bounds) {
-  const positions = names.map((_, index) => index + 1);
-  const total = causes.flat().reduce((sum, cycles) => sum + cycles, 0);
+const brief = (name, length) => plain(name.length > length ? `…${name.slice(1 - length)}` : name);
+
+// The positions of as many layers as have room for a label, the slowest first.
+function labelled(cycles, pixelsEach) {
+  const apart = Math.ceil(15 / pixelsEach);
+  const chosen = [];
+  for (const position of [...cycles.keys()].sort((a, b) => cycles[b] - cycles[a])) {
+    if (chosen.every((other) => Math.abs(other - position) >= apart)) chosen.push(position);
+  }
+  return chosen.sort((a, b) => a - b);
+}
+
+// A layer is {name, causes, bound_by, bound_cycles}, with its causes in the order of `data.causes`.
+// Layers stand at their positions, since names may repeat.
+function plotLayers(id, layers) {
+  const sum = (values) => values.reduce((total, each) => total + each, 0);
+  const positions = [...layers.keys()];
+  const totals = layers.map((layer) => sum(layer.causes));
   const traces = Object.entries(CAUSE_COLOURS).map(([cause, color]) => {
-    const cycles = causes.map((row) => row[data.causes.indexOf(cause)]);
+    const cycles = layers.map((layer) => layer.causes[data.causes.indexOf(cause)]);
     return {
       type: "bar",
-      name: `${cause} ${percent(cycles.reduce((sum, each) => sum + each, 0) / (total || 1))}`,
+      name: `${cause} ${percent(sum(cycles) / (sum(totals) || 1))}`,
       marker: { color },
       x: positions,
       y: cycles,
-      hovertext: names.map(plain),
+      hovertext: layers.map((layer) => plain(layer.name)),
       hovertemplate: `%{hovertext}<br>%{y:,} cycles: ${data.cause_meanings[cause]}<extra></extra>`,
     };
   });
-  const room = (byId(id).clientWidth - 80) / names.length;
-  if (bounds) {
-    traces.push({
-      name: "lower bound",
-      mode: "markers",
-      marker: { color: INK, symbol: "line-ew-open", size: Math.min(Math.max(room / 2, 2), 24) },
-      x: positions,
-      y: bounds,
-      hoverinfo: "skip",
-    });
-  }
-  const brief = (name) => plain(name.length > 20 ? `…${name.slice(-19)}` : name);
-  const named = room > 18 && byId(id).clientWidth > 500;
-  const ticks = named ? { tickvals: positions, ticktext: names.map(brief) } : {};
-  plot(id, traces, {
+  const pixelsEach = (byId(id).clientWidth - 80) / layers.length;
+  const marks = (name, marker, where, height) => ({
+    name,
+    mode: "markers",
+    marker,
+    x: where,
+    y: where.map(height),
+    hoverinfo: "skip",
+    cliponaxis: false,
+  });
+  const size = Math.min(Math.max(pixelsEach / 2, 2), 24);
+  const top = Math.max(...totals);
+  traces.push(
+    marks("lower bound", { color: INK, symbol: "line-ew-open", size }, positions, (at) => layers[at].bound_cycles),
+    marks(
+      "bound by memory",
+      { color: ACCENT, symbol: "triangle-down", size: Math.min(Math.max(size, 5), 10) },
+      positions.filter((at) => layers[at].bound_by === "memory"),
+      (at) => Math.max(totals[at], layers[at].bound_cycles) + 0.04 * top,
+    ),
+  );
+  const named = labelled(totals, pixelsEach);
+  return plot(id, traces, {
     barmode: "stack",
-    xaxis: axis(named ? "" : "layer", { showgrid: false, range: [0.4, names.length + 0.6], ...ticks }),
+    xaxis: axis("", {
+      showgrid: false,
+      range: [-0.6, layers.length - 0.4],
+      tickvals: named,
+      ticktext: named.map((at) => brief(layers[at].name, 18)),
+      tickangle: pixelsEach > 130 ? 0 : -90,
+      ticklabeloverflow: "allow",
+    }),
     yaxis: axis("cycles", { rangemode: "tozero" }),
   });
 }
 
-function showAdvice() {
-  const steps = data.advice?.steps ?? [];
-  if (!steps.length) return;
-  const keys = { cycles: "cycles_change", area: "area_change", energy: "energy_change" };
-  const fullBar = Math.max(...steps.flatMap((step) => Object.values(keys).map((key) => Math.abs(step[key]))));
+// `memories` are the system's, and `traffic` has the figures of each under its name.
+function showMemories(memories, traffic) {
+  const count = (title, key) => ({ title, value: (memory) => traffic[memory.name][key], format: whole });
   const columns = [
-    { title: "knob", value: (step) => step.knob, words: true },
-    { title: "step", value: (step) => step.move, words: true },
-    ...Object.entries(keys).map(([name, key]) => ({
+    { title: "memory", value: (memory) => memory.name, words: true },
+    { title: "holds", value: (memory) => memory.holds.join(", "), words: true },
+    { title: "latency (cycles)", value: (memory) => memory.latency_cycles, format: whole },
+    { title: "bytes a cycle", value: (memory) => memory.bytes_per_cycle, format: figure },
+    count("bytes read", "bytes_read"),
+    count("bytes written", "bytes_written"),
+    { title: "energy (µJ)", value: (memory) => traffic[memory.name].energy_uj, format: figure },
+  ];
+  showTable("memories", columns, memories.filter((memory) => memory.name in traffic));
+}
+
+function showAdvice() {
+  if (!data.advice) return;
+  const { steps, features } = data.advice;
+  const objectives = [...new Set([...data.advice.objectives, "energy"])];
+  const changes = (rows) => {
+    const fullBar = Math.max(...rows.flatMap((step) => objectives.map((name) => Math.abs(step[`${name}_change`]))));
+    const columns = objectives.map((name) => ({
       title: `change in ${name}`,
-      value: (step) => step[key],
+      value: (step) => step[`${name}_change`],
       format: change,
       tone,
       fullBar,
-    })),
-    { title: "cycles", value: (step) => step.cycles, format: whole },
-    { title: "area (mm²)", value: (step) => step.area_mm2, format: figure },
-  ];
-  if (steps.some((step) => step.breaks.length)) {
-    columns.push({ title: "over the limit on", value: (step) => step.breaks.join(", "), words: true });
+    }));
+    const over = { title: "over the limit on", value: (step) => step.breaks.join(", "), words: true };
+    return [
+      ...columns,
+      { title: "cycles", value: (step) => step.cycles, format: whole },
+      { title: "area (mm²)", value: (step) => step.area_mm2, format: figure },
+      ...(rows.some((step) => step.breaks.length) ? [over] : []),
+    ];
+  };
+  const words = (title, value) => ({ title, value, words: true });
+  if (steps.length) {
+    showTable("steps", [words("knob", (step) => step.knob), words("step", (step) => step.move), ...changes(steps)], steps);
   }
-  showTable("steps", columns, steps);
+  if (features.length) {
+    const meaning = words("what it is", (step) => data.knob_meanings[step.knob]);
+    showTable("features", [words("without", (step) => step.knob), ...changes(features), meaning], features);
+  }
 }
