@@ -1,58 +1,113 @@
-"""What the search recommends within the area of ref16, in the default space.
+"""What one search recommends under stated limits, and which features those designs have.
 
-    python benchmarks/search/designs.py [tiny heat2d bert-base-layer ds-cnn]
+    python benchmarks/search/designs.py [CASE...] [--verify 1]
 
-`tiny` is the five int8 MLPerf Tiny models together. ref16 is compiled at the front's effort.
+Each case is one `explore` of the default space at the default budget. Limits on area are shares of
+a preset's, so that they survive a refit. Studies are kept in build/search, and resume.
 """
 
 import argparse
+import resource
+from dataclasses import dataclass, field
 
 from truth import WORK, model
 
+import diastole
 from diastole.dsa import cost
 from diastole.dsa.cost.technology_file import load_technology
-from diastole.dsa.hardware import Hardware
-from diastole.loop.search import explore, sweep
-from diastole.loop.space import DEFAULT_VARY
-from diastole.loop.study import Limits, Study
+from diastole.dsa.knobs import SWITCHES
+from diastole.loop.advice import advise_study
+
+TINY = [model(name) for name in ("ic", "kws", "vww", "ad", "sww")]
+
+
+@dataclass(frozen=True)
+class Case:
+    workloads: list
+    preset: str
+    """Gives the bus, the memory and the area."""
+    area_share: float = 1.0
+    settings: dict = field(default_factory=dict)
+
 
 CASES = {
-    "tiny": [model(name) for name in ("ic", "kws", "vww", "ad", "sww")],
-    "heat2d": ["heat2d"],
-    "bert-base-layer": ["bert-base-layer"],
-    "ds-cnn": ["ds-cnn"],
+    "tiny-half": Case(TINY, "mcu16", 0.52),
+    "tiny": Case(TINY, "mcu16"),
+    "tiny-flash": Case(TINY, "mcu16", 0.52, {"system": "mcu-flash", "max_macs": 256}),
+    "mobilenet-256": Case(["mobilenet-v2"], "ref16", 0.7, {"max_macs": 256}),
+    "mobilenet": Case(["mobilenet-v2"], "ref16"),
+    "ad-flash": Case([model("ad")], "mcu16", 0.52, {"system": "mcu-flash"}),
+    "heat2d": Case(["heat2d"], "ref16"),
+    "attention": Case(["attention"], "ref16"),
 }
+
+
+def cpu_seconds():
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+
+def search(name, verify, jobs):
+    case = CASES[name]
+    preset = diastole.load_hardware(case.preset)
+    limit_mm2 = case.area_share * cost.area(preset, load_technology()).total_mm2
+    settings = {"hardware": preset, "fixed": ["bus_bytes"], "max_area_mm2": limit_mm2}
+    settings |= {"objectives": ["cycles", "area"], "verify": verify, "jobs": jobs}
+    start = cpu_seconds()
+    result = diastole.explore(case.workloads, WORK / f"design-{name}", **settings, **case.settings)
+    result.check()
+    best = result.recommendation
+    print(
+        f"{name}: {best.cycles:,} cycles (on RTL: {best.rtl_cycles}) in {best.area_mm2:.2f} of "
+        f"{limit_mm2:.2f} mm²; {len(result.points)} designs, {len(result.steps)} steps and "
+        f"{len(result.failures)} failures in {cpu_seconds() - start:.0f} s of CPU\n  {best.design}"
+    )
+    return result
+
+
+def compare(case, best):
+    """The recommendation without pruning, and its preset, at the same effort."""
+
+    def total(hardware, **how):
+        runs = [diastole.simulate(w, hardware, effort=best.effort, **how) for w in case.workloads]
+        return sum(run.cycles for run in runs), sum(run.energy.total_uj for run in runs)
+
+    unpruned, _ = total(best.hardware, options=diastole.Options(prune=False))
+    cycles, energy_uj = total(case.preset, system=case.settings.get("system"))
+    print(
+        f"  by workload: {[score.cycles for score in best.workloads]}; without pruning "
+        f"{unpruned:,}; {case.preset} takes {cycles:,} cycles, and this design "
+        f"{best.energy_uj / energy_uj:.0%} of its energy",
+        flush=True,
+    )
+
+
+def print_features(results):
+    print("For each feature, the designs that have it, with the cycles and area without it:")
+    worth = {
+        (name, step.knob): f"{name} ({step.cycles_change:+z.1%}, {step.area_change:+z.1%})"
+        for name, result in results.items()
+        for step in advise_study(result).features
+    }
+    for knob in SWITCHES:
+        if searched := [name for name, result in results.items() if knob in result.setup.vary]:
+            having = [worth[name, knob] for name in searched if (name, knob) in worth]
+            lacking = [name for name in searched if (name, knob) not in worth]
+            on, off = (", ".join(names) or "none" for names in (having, lacking))
+            print(f"  {knob}: on in {on}; off in {off}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES))
-    parser.add_argument("--budget", type=int, default=60)
-    parser.add_argument("--verify", type=int, default=0)
+    parser.add_argument("--verify", type=int, default=1, help="points of each front to run on RTL")
+    parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
-    limits = Limits(max_area_mm2=cost.area(Hardware(), load_technology()).total_mm2)
-    print(f"area limit {limits.max_area_mm2:.2f} mm²; knobs: {' '.join(DEFAULT_VARY)}")
+    results = {}
     for name in arguments.cases:
-        study = Study(
-            CASES[name],
-            objectives=("cycles", "area"),
-            limits=limits,
-            budget=arguments.budget,
-            verify=arguments.verify,
-        )
-        result = explore(study, WORK / f"design-{name}", jobs=1)
-        result.check()
-        found = result.recommendation
-        only_ref16 = Study(CASES[name], vary={"rows": [16]}, effort=found.effort, verify=0)
-        (ref16,) = sweep(only_ref16, WORK / f"ref16-{name}", jobs=1).points
-        knobs = " ".join(str(getattr(found.hardware, knob)) for knob in DEFAULT_VARY)
-        print(
-            f"{name}: {knobs}; {found.area_mm2:.2f} mm², {found.cycles:,} cycles "
-            f"(RTL: {found.rtl_cycles}) at {found.clock_mhz:g} MHz; ref16 {ref16.cycles:,} at "
-            f"{ref16.clock_mhz:g} MHz: {ref16.cycles / found.cycles:.2f} times as fast in cycles, "
-            f"{ref16.latency_ms / found.latency_ms:.2f} in time; {len(result.failures)} failures",
-            flush=True,
-        )
+        results[name] = search(name, arguments.verify, arguments.jobs)
+        compare(CASES[name], results[name].recommendation)
+    print_features(results)
 
 
 if __name__ == "__main__":

@@ -8,32 +8,27 @@ The runs alternate. All explore the default space for four MLPerf Tiny models, w
 import argparse
 import importlib
 import os
-import resource
 import statistics
 import tempfile
 import time
 
+from designs import cpu_seconds
 from truth import model
 
 from diastole.loop.search import explore
 from diastole.loop.study import Study
 
 
-def cpu_seconds():
-    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
-
-
 def designs_per_second(budget, jobs):
     # Loaded afresh, so that the compiler remembers nothing of the run before.
     models = [model(name) for name in ("ic", "kws", "vww", "ad")]
-    study = Study(models, budget=budget, front_effort=0, verify=0)
+    study = Study(models, budget=budget, max_steps=0, front_effort=0, verify=0)
     with tempfile.TemporaryDirectory() as folder:
         start, cpu_start = time.monotonic(), cpu_seconds()
         result = explore(study, folder, jobs=jobs)
         seconds = time.monotonic() - start
     # The two runs recommend different designs, which differ in their number of neighbours.
-    designs = len(result.points) + sum(point.index < 0 for point in result.neighbours)
+    designs = len(result.points) + sum(p.index < 0 for p in (*result.neighbours, *result.ablations))
     cpu = cpu_seconds() - cpu_start
     print(f"--jobs {jobs}: {designs} designs in {seconds:.1f} s, {cpu:.1f} s of CPU", flush=True)
     return designs / seconds

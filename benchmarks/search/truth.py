@@ -17,42 +17,46 @@ from diastole.compiler.importers.load import load_workload
 from diastole.compiler.pipeline import compile_workload
 from diastole.dsa import cost
 from diastole.dsa.cost.events import Events
+from diastole.dsa.hardware import Hardware
 from diastole.loop import pareto
 from diastole.loop.evaluate import layer_events
 from diastole.loop.pool import Pool
 from diastole.loop.problem import load_problem
 from diastole.loop.records import Measurement
-from diastole.loop.scores import score
 from diastole.loop.search import make_setup
-from diastole.loop.strategies.base import History, Observation, targets
+from diastole.loop.strategies.base import History, Observation, score_observed
 from diastole.loop.study import Study
 
 ROOT = Path(__file__).resolve().parents[2]
 MODELS = ROOT.parent / "shared/models/mlperf-tiny"
 WORK = ROOT / "build/search"
 
-# The search's constants are tuned on the first space, and reported on the second.
+EITHER = (False, True)
 SPACES = {
     "ad": {
         "rows": (4, 8, 16, 32),
-        "cols": (4, 8, 16, 32),
+        "cols": (4, 8, 16),
         "vector_lanes": (2, 8),
-        "scratchpad_kib": (16, 32, 64, 128),
-        "accumulator_kib": (2, 8),
-        "banks": (4, 8, 16),
-        "bus_bytes": (4, 8, 16, 32),
-        "queue_depth": (2, 8),
+        "scratchpad_kib": (20, 40),
+        "banks": (4, 5, 10),
+        "bus_bytes": (4, 8, 16),
+        "single_port_accumulator": EITHER,
+        "single_port_queues": EITHER,
+        "weight_coding": EITHER,
     },
     "sww": {
         "rows": (4, 8, 16, 32),
-        "cols": (4, 8, 16, 32),
-        "vector_lanes": (2, 4, 8, 16),
-        "scratchpad_kib": (16, 32, 64, 128),
-        "accumulator_kib": (2, 8, 32),
-        "banks": (4, 8, 16),
-        "bus_bytes": (4, 8, 16),
+        "cols": (8, 16, 32),
+        "vector_lanes": (4, 8, 16),
+        "scratchpad_kib": (20, 40, 64),
+        "accumulator_kib": (2, 8),
+        "banks": (5, 8),
+        "window_bytes": ("1x", "2x"),
+        "filter_mode": EITHER,
+        "single_port_accumulator": EITHER,
     },
 }
+BASE = Hardware(accumulator_kib=4, instruction_kib=2, queue_depth=4, clock_gating=True)
 
 
 def model(name):
@@ -69,7 +73,7 @@ def read_table(name):
 def fill_table(name, deadline):
     """Compile the designs that the table lacks. Returns how many are left at the deadline."""
     workload, table = load_workload(model(name)), read_table(name)
-    space = Study([workload], vary=SPACES[name]).space()
+    space = Study([workload], BASE, vary=SPACES[name]).space()
     left = [d for d in map(space.legal_design, space.places()) if d and d.key not in table]
     WORK.mkdir(parents=True, exist_ok=True)
     with (WORK / f"{name}.jsonl").open("a", buffering=1) as file:
@@ -100,7 +104,7 @@ class Truth:
     """A space on which evaluating a design is a look-up."""
 
     def __init__(self, name):
-        study, table = Study([model(name)], vary=SPACES[name]), read_table(name)
+        study, table = Study([model(name)], BASE, vary=SPACES[name]), read_table(name)
         problem = load_problem(study)
         self.space = study.space()
         self.pool = Pool(self.space, problem.gate)
@@ -113,8 +117,7 @@ class Truth:
             design = trial.design
             measured = priced(table[design.key], design.hardware, problem.gate.technology)
             self.observations[place] = Observation(place, trial, (measured,))
-        costs = np.exp(targets(list(self.observations.values())))
-        logs = score(self.setup, trials, costs[..., 0], costs[..., 1]).logs(study.objectives)
+        logs = score_observed(self.setup, list(self.observations.values())).logs(study.objectives)
         self.front = logs[pareto.nondominated(logs)]
         scaled = pareto.scaled(logs, self.front)
         self.values = dict(zip(self.pool.places, scaled, strict=True))

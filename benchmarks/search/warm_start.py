@@ -28,6 +28,7 @@ def main():
     lessons = []
     for seed, name in enumerate(EARLIER):
         settings = {"budget": EARLIER_BUDGET, "seed": seed, "front_effort": 0, "verify": 0}
+        settings["max_steps"] = 0
         study = Study([model(name)], strategy="random", **settings)
         explore(study, WORK / f"earlier-{name}", jobs=1)
         lessons += read_lessons(WORK / f"earlier-{name}")
