@@ -40,11 +40,15 @@ _RESULTS: WeakKeyDictionary[Workload, _Results] = WeakKeyDictionary()
 
 
 def lower_workload(
-    workload: Workload, hardware: Hardware, options: Options, stationary: Mapping[str, str]
+    workload: Workload,
+    hardware: Hardware,
+    options: Options,
+    stationary: Mapping[str, str],
+    version_1: bool = False,
 ) -> Lowered:
-    """`stationary` fixes that operand for the stages that it names."""
+    """The arguments are those of `graph_passes`."""
     results = _RESULTS.setdefault(workload, _Results())
-    passes = graph_passes(hardware, options, stationary)
+    passes = graph_passes(hardware, options, stationary, version_1)
     if passes not in results.lowered:
         for count in range(1, len(passes)):
             if passes[:count] not in results.graphs:

@@ -12,7 +12,7 @@ from diastole.compiler.front import Lowered, lower_workload
 from diastole.compiler.graph.stages import Graph, Stage, points
 from diastole.compiler.needs import Needs, layer_needs, total
 from diastole.compiler.options import Options
-from diastole.compiler.schedule.residency import size_bytes
+from diastole.compiler.schedule.outline import size_bytes
 from diastole.dsa import isa
 from diastole.dsa.cost.events import count_events
 from diastole.dsa.hardware import BANDWIDTH_STEPS, Hardware

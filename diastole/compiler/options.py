@@ -26,6 +26,8 @@ class Options:
     """Run consecutive layers over bands of rows where that pays, so that less leaves the chip."""
     resident_weights: bool = False
     """Load as many constants as fit once, in the set-up program, and keep them between runs."""
+    resident_state: bool = True
+    """Keep state on chip between runs where that pays, instead of in the workspace."""
 
     def __post_init__(self) -> None:
         if self.dataflow not in DATAFLOWS:

@@ -2,7 +2,7 @@
 
 Workload -> Graph    `graph_passes`: what is computed, in which stages, on which engines
 Graph    -> Nests    each stage as loops; `front` runs the two and remembers their results
-Nests    -> Program  `pipeline`: what stays on chip, tiles and buffers, instructions
+Nests    -> Program  `backend.Backend.attempt`: what stays on chip, tiles and buffers, instructions
 """
 
 from collections.abc import Callable, Hashable, Mapping
@@ -39,11 +39,12 @@ class GraphPass:
 
 
 def graph_passes(
-    hardware: Hardware, options: Options, stationary: Mapping[str, str]
+    hardware: Hardware, options: Options, stationary: Mapping[str, str], version_1: bool = False
 ) -> tuple[GraphPass, ...]:
     """From a workload to its mapped graph. `stationary` fixes that operand for some stages.
 
     The passes that know least of the machine come first, so a search shares their results.
+    With `version_1` the stages and loops are those that such a schedule file names.
     """
     passes = [
         # One stage for each tensor and reduction, with affine indices and simplified arithmetic.
@@ -63,7 +64,7 @@ def graph_passes(
         # Last: it ties axes to rows and lanes, which no later rewrite could keep.
         _pass(
             lay_out,
-            datapath=Datapath.of(hardware, options.pack),
+            datapath=Datapath.of(hardware, options.pack, shuffles=not version_1),
             default=_STATIONARY[options.dataflow],
             stationary=tuple(stationary.items()),
         ),

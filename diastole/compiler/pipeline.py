@@ -1,11 +1,9 @@
 """The compiler from end to end: lower, place, schedule, generate and time."""
 
-import functools
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from diastole.compiler.codegen.program import Scheduled, generate, generate_alone
+from diastole.compiler.backend import Attempt, Backend, Policy
 from diastole.compiler.dsl.printer import format_workload
 from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.front import Lowered, lower_workload
@@ -16,22 +14,18 @@ from diastole.compiler.needs import Needs, total
 from diastole.compiler.nest.printer import format_nests
 from diastole.compiler.options import EFFORTS, Options
 from diastole.compiler.schedule import text
-from diastole.compiler.schedule.learned import CostModel
-from diastole.compiler.schedule.plan import Planner, Schedule
-from diastole.compiler.schedule.residency import Residency
-from diastole.compiler.schedule.search import Search
+from diastole.dsa.bus import stated_system
 from diastole.dsa.disassembly import disassemble
 from diastole.dsa.errors import UserError, suggestion
 from diastole.dsa.hardware import Hardware
+from diastole.dsa.isa import Region
 from diastole.dsa.program import Program
+from diastole.dsa.system_fit import occupancy
 from diastole.sim.timing import Timing, time_program
 
 LEVELS = ("dsl", "graph", "nest", "schedule", "asm")
-_BREADTH = (1, 3, 8)
-"""By effort: how many candidates are estimated, relative to effort 0."""
-_TIMED = (0, 6, 24)
-"""By effort: how many candidates are timed for each distinct stage, beyond what its size earns."""
-_TRIALS_PER_TIMING = 120
+_WORKSPACE_WEIGHT = 1000.0
+"""What a cycle of moving activations counts for once the workspace has proved too large."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,8 +36,8 @@ class Compiled:
     program: Program
     timing: Timing
     _lowered: Lowered
-    _residency: Residency
-    _stages: tuple[Scheduled, ...]
+    _options: Options
+    _attempt: Attempt
 
     def __repr__(self) -> str:
         return (
@@ -58,6 +52,17 @@ class Compiled:
     @property
     def cycles(self) -> int:
         return self.timing.cycles
+
+    @property
+    def setup_cycles(self) -> int:
+        """Of the program that runs once before the first run: resident weights, initial state."""
+        return self.timing.setup_cycles
+
+    @property
+    def keeps_on_chip(self) -> bool:
+        """Whether a run relies on what the set-up or an earlier run left in the scratchpad."""
+        attempt, states = self._attempt, self._lowered.graph.persistent
+        return bool(attempt.preloads.setup) or any(t in attempt.residency.tensors for t in states)
 
     @property
     def macs(self) -> int:
@@ -93,17 +98,23 @@ class Compiled:
 
     def emit(self, level: str) -> str:
         """One level of the compiler as text: dsl, graph, nest, schedule or asm."""
+        residency, stages = self._attempt.residency, self._attempt.stages
+        outline = residency.outline
         match level:
             case "dsl":
                 return format_workload(self.workload)
             case "graph":
-                return format_graph(self._residency.graph, self._residency.banks)
+                results = zip(outline.nests, residency.spots, strict=True)
+                banks = {nest.stage.out: spot.banks for nest, (*_, spot) in results if spot}
+                return format_graph(outline.graph, banks)
             case "nest":
-                return format_nests(self._residency.nests)
+                return format_nests(outline.nests)
             case "schedule":
                 return text.format_schedules(
-                    (stage.planner.nest, stage.schedule, stage.planner.room.resident)
-                    for stage in self._stages
+                    ((s.planner.nest, s.schedule, s.planner.capacity.resident) for s in stages),
+                    outline.bands,
+                    prune=self._options.prune,
+                    preload=self._attempt.policy.preload,
                 )
             case "asm":
                 return disassemble(self.program)
@@ -121,78 +132,60 @@ def compile_workload(
     """Compile and time a workload. `schedules` is the text of `emit("schedule")`, or part of it.
 
     Each effort also makes the programs of the efforts below it, so it is never slower than they.
+    A program that is too large for the system's memories is returned all the same.
     """
     if effort not in EFFORTS:
         raise UserError(f"There is no effort {effort!r}. Choose from: 0, 1, 2.")
-    settings = text.parse_schedules(schedules or "")
-    stationary = {name: s["stationary"] for name, s in settings.items() if "stationary" in s}
-    lowered = lower_workload(workload, hardware, options, stationary)
-    _check_names(lowered, settings)
-    scheduler = _Scheduler(settings)
+    given = text.ScheduleFile() if schedules is None else text.parse_schedules(schedules)
+    options = replace(
+        options,
+        prune=options.prune and given.prune,
+        depth_first=options.depth_first and given.version > 1,
+    )
+    stationary = given.setting("stationary")
+    lowered = lower_workload(workload, hardware, options, stationary, given.version == 1)
+    _check_names(lowered, given)
+    backend = Backend(lowered, hardware, options, given)
 
-    def attempts() -> Iterator[Compiled]:
-        for level in range(effort + 1):
-            for residency in _residencies(lowered, hardware, options, settings, level):
-                stages = scheduler.schedule(residency, level)
-                program = generate(residency, stages, options.prefetch)
-                yield Compiled(workload, program, time_program(program), lowered, residency, stages)
+    def compiled(policy: Policy, level: int) -> Compiled:
+        attempt = backend.attempt(policy, level)
+        timing = time_program(attempt.program)
+        return Compiled(workload, attempt.program, timing, lowered, options, attempt)
 
-    return min(attempts(), key=lambda compiled: compiled.cycles)
+    # Unless it says otherwise, a schedule finds all the banks that tensors leave.
+    usual = Policy(preload=not given.stages if given.preload is None else given.preload)
+    best = compiled(usual, 0)
+    if _excess_workspace(best.program):
+        tighter = compiled(usual._replace(traffic_weight=_WORKSPACE_WEIGHT), 0)
+        best = min(best, tighter, key=_rank)
+    usual = best._attempt.policy
+    for level in range(1, effort + 1):
+        policies = [usual, usual._replace(spare_banks=hardware.banks // 2)]
+        if given.preload is None:
+            policies.append(usual._replace(preload=False))
+        if level > 1:
+            policies.append(usual._replace(spare_banks=hardware.banks))
+        best = min(best, *(compiled(policy, level) for policy in policies), key=_rank)
+    return best
 
 
-def _check_names(lowered: Lowered, settings: text.Settings) -> None:
+def _rank(compiled: Compiled) -> tuple[int, int]:
+    return _excess_workspace(compiled.program), compiled.cycles
+
+
+def _excess_workspace(program: Program) -> int:
+    """By how many bytes the memory that holds the workspace is too small."""
+    memory = stated_system(program.hardware).holder(Region.WORKSPACE)
+    if memory.size_bytes is None:
+        return 0
+    return max(0, occupancy(program)[memory.name] - memory.size_bytes)
+
+
+def _check_names(lowered: Lowered, given: text.ScheduleFile) -> None:
     names = dict.fromkeys(stage.name for stage in lowered.graph.stages)
-    for name in settings:
+    for name in given.stages:
         # Copies come and go with the stationary operand, so their settings may be left over.
         if name not in names and SUFFIX not in name:
             raise UserError(
                 f"The schedule names no stage {name!r} of this workload. {suggestion(name, names)}"
             )
-
-
-def _residencies(
-    lowered: Lowered, hardware: Hardware, options: Options, settings: text.Settings, effort: int
-) -> Iterator[Residency]:
-    """Higher effort also tries leaving more banks to the stages' own buffers."""
-    constraints = {name: s["on_chip"] for name, s in settings.items() if "on_chip" in s}
-    seen = []
-    for spare_banks in (0, hardware.banks // 4, hardware.banks)[: effort + 1]:
-        residency = Residency(lowered.graph, lowered.nests, hardware)
-        residency.choose(options.keep_on_chip, constraints, spare_banks)
-        if residency.banks not in seen:
-            seen.append(residency.banks)
-            yield residency
-
-
-class _Scheduler:
-    """Schedules each kind of stage once: stages with equal nests and room are one kind."""
-
-    def __init__(self, settings: text.Settings) -> None:
-        self.settings = settings
-        self.model = CostModel()
-        self.searches: dict[Hashable, Search] = {}
-        self.chosen: dict[Hashable, Schedule] = {}
-
-    def schedule(self, residency: Residency, effort: int) -> tuple[Scheduled, ...]:
-        return tuple(self._stage(residency, n, effort) for n in range(len(residency.nests)))
-
-    def _stage(self, residency: Residency, number: int, effort: int) -> Scheduled:
-        nest = residency.nests[number]
-        planner = Planner(nest, residency.room(number), residency.hardware)
-        constraints = text.constraints(nest, self.settings.get(nest.stage.name, {}))
-        kind = nest.signature, planner.room, constraints
-        if (kind, effort) not in self.chosen:
-            if kind not in self.searches:
-                self.searches[kind] = Search(planner, constraints)
-            search = self.searches[kind]
-            best = search.improve(_BREADTH[effort]).schedule
-            count = _TIMED[effort] + search.trials // _TRIALS_PER_TIMING
-            if count > 1:
-                time = functools.partial(_time_alone, residency, number, planner)
-                best = self.model.best(search.candidates(), count, time)
-            self.chosen[kind, effort] = best
-        return Scheduled(planner, self.chosen[kind, effort])
-
-
-def _time_alone(residency: Residency, number: int, planner: Planner, schedule: Schedule) -> int:
-    return time_program(generate_alone(residency, number, Scheduled(planner, schedule))).cycles

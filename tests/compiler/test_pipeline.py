@@ -72,7 +72,7 @@ def test_equal_layers_are_scheduled_once(monkeypatch):
     x = net.image(8, 8, 16)
     for number in range(12):
         x = net.conv(f"conv{number}", x, 16, 3)
-    compile_workload(net.finish(x), REF16, options=Options(keep_on_chip=False))
+    compile_workload(net.finish(x), REF16, options=Options(keep_on_chip=False, prefetch=False))
     assert 1 <= len(searches) <= 3
 
 

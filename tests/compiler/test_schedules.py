@@ -66,7 +66,8 @@ def test_single_buffers_cost_cycles():
 @pytest.mark.parametrize(("dataflow", "operand"), [("ws", "weights"), ("is", "input")])
 def test_the_dataflow_fixes_the_stationary_operand(dataflow, operand):
     compiled = compile_workload(NETWORK, REF16, options=Options(dataflow=dataflow))
-    assert {s["stationary"] for s in stages(compiled).values() if "stationary" in s} == {operand}
+    layers = [settings for name, settings in stages(compiled).items() if ".relaid" not in name]
+    assert {s["stationary"] for s in layers if "stationary" in s} == {operand}
     assert_matches_evaluator(compiled)
 
 

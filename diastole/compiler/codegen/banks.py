@@ -30,6 +30,15 @@ class BankAllocator:
         for bank in banks:
             self._released[bank] = self._clock + _RELEASE_ORDER[use]
 
+    def latest_banks(self) -> list[int]:
+        """Those of the stage that was allocated last."""
+        return [bank for bank, released in enumerate(self._released) if released >= self._clock]
+
+    def avoid(self, banks: Sequence[int]) -> None:
+        """The stage after the next uses these, so the next should take others if it can."""
+        for bank in banks:
+            self._released[bank] = max(self._released[bank], self._clock - 1)
+
     def _oldest(self, nest: Nest, pools: Sequence[Pool], runs: Sequence[range]) -> list[int] | None:
         def urgency(number: int) -> tuple[bool, int]:
             operands = [nest.operands[member] for member in pools[number].operands]

@@ -1,23 +1,26 @@
 """Where tensors lie in external memory, and the lazy image of the constants."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from diastole.compiler.dsl import ir
-from diastole.compiler.graph.folding import constant
-from diastole.compiler.graph.stages import Graph
-from diastole.compiler.nest.nest import Nest, Operand
-from diastole.compiler.schedule.footprint import packed_order
-from diastole.compiler.schedule.residency import size_bytes
+from diastole.compiler.schedule.outline import Margins, Outline, size_bytes
+from diastole.compiler.schedule.routes import routes
+from diastole.dsa import coding
 from diastole.dsa.errors import UserError
+from diastole.dsa.hardware import Hardware
 from diastole.dsa.isa import Region
-from diastole.dsa.program import TENSOR_ALIGNMENT, Slot
+from diastole.dsa.program import Slot, tensor_alignment
 
 MOST_BYTES = 3 << 30
 """What all regions together may take of the 32-bit address space."""
+
+_CODED_BEATS: WeakKeyDictionary[ir.Tensor, dict[int, int]] = WeakKeyDictionary()
+"""For each tensor of weights, by the hash of a layout. A search asks for the same ones often."""
 
 
 class Home(NamedTuple):
@@ -26,28 +29,51 @@ class Home(NamedTuple):
     end: int
 
 
-def aligned(size: int, to: int = TENSOR_ALIGNMENT) -> int:
+class Blocks(NamedTuple):
+    """Constants in equal blocks, each for one transfer."""
+
+    home: Home
+    stride_bytes: int
+    coded_beats: int | None
+    """Of each, if they are stored in code."""
+
+
+def aligned(size: int, to: int) -> int:
     return -(-size // to) * to
 
 
 class ExternalMemory:
-    def __init__(self) -> None:
+    def __init__(self, hardware: Hardware) -> None:
+        self.hardware, self.alignment = hardware, tensor_alignment(hardware)
         self.sizes = dict.fromkeys(Region, 0)
         self._homes: dict[ir.Tensor, Home] = {}
+        self._blocks: dict[Hashable, Blocks] = {}
         self._constants: list[tuple[int, Callable[[], ir.Array]]] = []
 
-    def place_graph(
-        self, graph: Graph, lifetimes: Mapping[ir.Tensor, range]
+    def place_tensors(
+        self, outline: Outline, on_chip: Collection[ir.Tensor]
     ) -> tuple[tuple[Slot, ...], tuple[Slot, ...]]:
-        """Give a home to inputs, outputs and the tensors in `lifetimes`. Returns the first two."""
-        inputs = tuple(self._slot(Region.INPUTS, tensor.name, tensor) for tensor in graph.inputs)
-        outputs = tuple(self._slot(Region.OUTPUTS, *item) for item in graph.outputs.items())
+        """Give a home to inputs, outputs and all that leaves the chip. Returns the first two."""
+
+        def room(tensor: ir.Tensor) -> int:
+            margins = (
+                outline.margins.get(tensor, Margins()) if tensor in outline.uses else Margins()
+            )
+            return aligned(size_bytes(tensor) + margins.after, self.alignment)
+
+        def slot(region: Region, name: str, tensor: ir.Tensor) -> Slot:
+            home = self._homes[tensor] = self._append(region, room(tensor))
+            return Slot(name, tensor.shape, tensor.dtype.value, home.offset)
+
+        graph = outline.graph
+        inputs = tuple(slot(Region.INPUTS, tensor.name, tensor) for tensor in graph.inputs)
+        outputs = tuple(slot(Region.OUTPUTS, *item) for item in graph.outputs.items())
         live: list[tuple[int, int, int]] = []
-        for tensor, stages in lifetimes.items():
-            if tensor in self._homes:
+        for tensor, stages in sorted(outline.lifetimes.items(), key=lambda item: item[1].start):
+            if tensor in self._homes or tensor in on_chip:
                 continue
             live = sorted(block for block in live if block[2] > stages.start)
-            size, offset = aligned(size_bytes(tensor)), 0
+            size, offset = room(tensor), 0
             for start, end, _ in live:
                 offset = offset if offset + size <= start else max(offset, end)
             live.append((offset, offset + size, stages.stop))
@@ -55,13 +81,9 @@ class ExternalMemory:
             self.sizes[Region.WORKSPACE] = max(self.sizes[Region.WORKSPACE], offset + size)
         return inputs, outputs
 
-    def _slot(self, region: Region, name: str, tensor: ir.Tensor) -> Slot:
-        home = self._homes[tensor] = self._append(region, size_bytes(tensor))
-        return Slot(name, tensor.shape, tensor.dtype.value, home.offset)
-
     def _append(self, region: Region, size: int) -> Home:
         offset = self.sizes[region]
-        self.sizes[region] += aligned(size)
+        self.sizes[region] += aligned(size, self.alignment)
         return Home(region, offset, self.sizes[region])
 
     def home(self, tensor: ir.Tensor) -> Home:
@@ -77,6 +99,37 @@ class ExternalMemory:
         self._constants.append((home.offset, make))
         return home
 
+    def blocks(
+        self,
+        key: Hashable,
+        count: int,
+        block_bytes: int,
+        make: Callable[[], ir.Array],
+        weights: ir.Tensor | None,
+    ) -> Blocks:
+        """Store what `make` gives, once for each key. With `weights` it is coded if that pays.
+
+        Placeholder weights are never coded, so they are timed as the worst case.
+        """
+        key = key, count, block_bytes
+        if key not in self._blocks:
+            hardware, beat = self.hardware, self.hardware.bus_bytes
+            rows = functools.partial(_as_rows, make, count, block_bytes)
+            stride, coded_beats = aligned(block_bytes, beat), None
+            if hardware.weight_coding and isinstance(weights, ir.Constant) and weights.prunable:
+                known, layout = _CODED_BEATS.setdefault(weights, {}), hash((key, beat))
+                if layout not in known:
+                    known[layout] = int(coding.coded_beats(rows(), beat).max())
+                if known[layout] * beat < stride:
+                    stride, coded_beats = known[layout] * beat, known[layout]
+            if routes(hardware).constants.pause_cycles:
+                stride = aligned(stride, self.alignment)  # Then no burst is cut short.
+            stored = functools.partial(_stored, rows, stride, beat if coded_beats else None)
+            self._blocks[key] = Blocks(
+                self.add_constant(count * stride, stored), stride, coded_beats
+            )
+        return self._blocks[key]
+
     def region_bytes(self) -> tuple[int, ...]:
         total = sum(self.sizes.values())
         if total > MOST_BYTES:
@@ -84,43 +137,32 @@ class ExternalMemory:
                 f"The workload needs {total:,} bytes of external memory, and the accelerator "
                 f"can use {MOST_BYTES:,}. Use a smaller batch or split the workload."
             )
-        return tuple(max(self.sizes[region], TENSOR_ALIGNMENT) for region in Region)
+        return tuple(max(self.sizes[region], self.alignment) for region in Region)
 
     def packer(self) -> Callable[[], bytes]:
         return functools.partial(_pack, self.region_bytes()[Region.CONSTANTS], self._constants)
 
 
+def as_bytes(array: ir.Array) -> ir.Array:
+    little = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+    return little.reshape(-1).view(np.uint8)
+
+
+def _as_rows(make: Callable[[], ir.Array], count: int, block_bytes: int) -> ir.Array:
+    return as_bytes(make()).reshape(count, -1)[:, :block_bytes]
+
+
+def _stored(rows: Callable[[], ir.Array], stride_bytes: int, coded_beat: int | None) -> ir.Array:
+    blocks = rows()
+    if coded_beat is None:
+        return np.pad(blocks, [(0, 0), (0, stride_bytes - blocks.shape[1])])
+    codes = (coding.encode(block.tobytes(), coded_beat) for block in blocks)
+    return np.frombuffer(b"".join(code.ljust(stride_bytes, b"\0") for code in codes), np.uint8)
+
+
 def _pack(size: int, constants: Sequence[tuple[int, Callable[[], ir.Array]]]) -> bytes:
-    image = bytearray(size)
+    image = np.zeros(size, np.uint8)
     for offset, make in constants:
-        array = make()
-        data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+        data = as_bytes(make())
         image[offset : offset + len(data)] = data
-    return bytes(image)
-
-
-def tiled_constant(
-    nest: Nest,
-    operand: Operand,
-    contiguous: int | None,
-    tiles: Mapping[int, int],
-    block_bytes: int,
-) -> ir.Array:
-    """A constant as one block per tile. `tiles` has the tiled loops' sizes, outermost first."""
-    if operand.ref is None:
-        raise RuntimeError(f"compiler bug: {operand.name!r} is not a packed constant")
-    loops = packed_order(operand, contiguous)
-    axes = [axis for loop in loops for axis in nest.loops[loop].axes[::-1]]
-    extents = [nest.loops[loop].extent for loop in loops]
-    dtype = next(kind for kind in ir.DType if 8 * kind.size_bytes == operand.bits)
-    values = constant(operand.name, operand.ref, axes, dtype).data.reshape(extents)
-    sides = [tiles.get(loop, extent) for loop, extent in zip(loops, extents, strict=True)]
-    if any(short := [-extent % side for extent, side in zip(extents, sides, strict=True)]):
-        values = np.pad(values, [(0, more) for more in short])
-    split = [
-        n for size, side in zip(values.shape, sides, strict=True) for n in (size // side, side)
-    ]
-    outer = [2 * loops.index(loop) for loop in (*tiles, *(n for n in loops if n not in tiles))]
-    blocks = values.reshape(split).transpose([*outer, *range(1, len(split), 2)])
-    blocks = blocks.reshape(-1, int(np.prod(sides)))
-    return np.pad(blocks, [(0, 0), (0, block_bytes // dtype.size_bytes - blocks.shape[1])])
+    return image.tobytes()

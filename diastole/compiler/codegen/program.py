@@ -1,21 +1,23 @@
 """Putting scheduled stages together into a program."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from diastole.compiler.codegen.assembler import Assembler, OutOfRegistersError
 from diastole.compiler.codegen.banks import BankAllocator
 from diastole.compiler.codegen.compute_rows import OFFSET_REGISTER
 from diastole.compiler.codegen.memory import ExternalMemory
+from diastole.compiler.codegen.plain import PlainTransfers, Spread
 from diastole.compiler.codegen.stage import Pending, StageEmitter
 from diastole.compiler.codegen.tile import Buffer, Tile
-from diastole.compiler.dsl import ir
-from diastole.compiler.graph.stages import Begin, End, Stage
+from diastole.compiler.graph.stages import Begin, End
+from diastole.compiler.nest.nest import Nest
 from diastole.compiler.schedule.plan import DOUBLE, FIRST_POOL_PHASE, Planner, Refusal, Schedule
 from diastole.compiler.schedule.pools import group_buffers
+from diastole.compiler.schedule.preloads import Preloads
 from diastole.compiler.schedule.residency import Residency
 from diastole.dsa import isa
-from diastole.dsa.hardware import Hardware
 from diastole.dsa.program import Program, Slot
 
 
@@ -26,16 +28,17 @@ class Scheduled:
 
 
 class _Builder:
-    def __init__(
-        self, hardware: Hardware, resident: Mapping[ir.Tensor, range], prefetch: bool
-    ) -> None:
-        self.hardware, self.resident, self.prefetch = hardware, resident, prefetch
-        registers = OFFSET_REGISTER if hardware.runtime_addresses else isa.REGISTERS
-        self.assembler, self.memory = Assembler(registers), ExternalMemory()
-        self.allocator = BankAllocator(hardware.banks, prefetch)
+    """Emits single stages."""
+
+    def __init__(self, residency: Residency, prefetch: bool) -> None:
+        self.residency, self.hardware, self.prefetch = residency, residency.hardware, prefetch
+        registers = OFFSET_REGISTER if self.hardware.runtime_addresses else isa.REGISTERS
+        self.assembler, self.memory = Assembler(registers), ExternalMemory(self.hardware)
+        self.allocator = BankAllocator(self.hardware.banks, prefetch)
         self.pending = Pending()
 
-    def stage(self, scheduled: Scheduled, free: Sequence[range]) -> None:
+    def stage(self, number: int, scheduled: Scheduled, ahead: Sequence[isa.Load] = ()) -> None:
+        """`ahead` are loads for later stages."""
         planner, schedule = scheduled.planner, scheduled.schedule
         nest, bank_bytes = planner.nest, self.hardware.bank_bytes
         tiling = planner.tiling(schedule)
@@ -44,31 +47,37 @@ class _Builder:
             raise RuntimeError(f"compiler bug: the schedule of {nest.stage.name!r} does not fit")
         buffers: dict[int, Buffer] = {}
         spill, phase = None, FIRST_POOL_PHASE
-        for pool, first in zip(pools, self.allocator.allocate(nest, pools, free), strict=True):
-            buffer = Buffer(first * bank_bytes, first, pool.banks, phase * (pool.depth == DOUBLE))
-            phase += pool.depth == DOUBLE
-            for number in pool.operands:
-                buffers[number] = buffer
-                buffer = buffer._replace(address=buffer.address + tiling.buffer_bytes[number])
+        firsts = self.allocator.allocate(nest, pools, self.residency.free_runs(number))
+        for pool, first in zip(pools, firsts, strict=True):
+            buffer = Buffer(first * bank_bytes, first, pool.banks)
+            if pool.depth == DOUBLE:
+                buffer, phase = buffer._replace(phase=phase), phase + 1
+            for operand in pool.operands:
+                buffers[operand] = buffer
+                buffer = buffer._replace(address=buffer.address + tiling.buffer_bytes[operand])
             spill = buffer if pool.spilled else spill
-        for number, operand in enumerate(nest.operands):
-            if planner.room.resident[number]:
-                banks = self.resident[operand.tensor]
-                buffers[number] = Buffer(banks.start * bank_bytes, banks.start, len(banks))
-                self.allocator.use(banks, operand.use)
+        for operand, spot in enumerate(self.residency.spots[number]):
+            if spot is not None:
+                buffers[operand] = Buffer(spot.address, spot.banks.start, len(spot.banks))
+                self.allocator.use(spot.banks, nest.operands[operand].use)
 
-        def emit(unroll: bool) -> Pending:
-            tile = Tile(
-                self.assembler, planner, tiling, [*map(buffers.__getitem__, sorted(buffers))], spill
-            )
-            return StageEmitter(tile, self.memory, self.pending, self.prefetch, unroll).run()
+        def emit(unroll: bool) -> None:
+            in_order = [buffers[operand] for operand in range(len(nest.operands))]
+            tile = Tile(self.assembler, planner, tiling, in_order, spill)
+            emitter = StageEmitter(tile, self.memory, self.pending, self.prefetch, unroll)
+            self.pending = emitter.run(ahead)
 
-        mark = self.assembler.mark()
+        self.with_repeats_if_possible(emit)
+
+    def with_repeats_if_possible(self, emit: Callable[[bool], None]) -> None:
+        """`emit` takes whether to unroll its loops, which needs no registers."""
+        mark, pending = self.assembler.mark(), self.pending
         try:
-            self.pending = emit(unroll=False)
+            emit(False)
         except OutOfRegistersError:
             self.assembler.rewind(mark)
-            self.pending = emit(unroll=True)
+            self.pending = pending
+            emit(True)
 
     def finish(
         self, inputs: tuple[Slot, ...], outputs: tuple[Slot, ...], layers: Sequence[tuple[int, str]]
@@ -81,40 +90,117 @@ class _Builder:
         )
 
 
-def generate(residency: Residency, stages: Sequence[Scheduled], prefetch: bool) -> Program:
-    """The program of a whole graph."""
-    graph = residency.graph
-    builder = _Builder(residency.hardware, residency.banks, prefetch)
-    external = {t: span for t, span in residency.lifetimes.items() if t not in residency.banks}
-    inputs, outputs = builder.memory.place_graph(graph, external)
-    numbers = {stage: number for number, stage in enumerate(graph.stages)}
-    reported = graph.reported_layers
-    layers: list[tuple[int, str]] = []
+class _ProgramBuilder(_Builder):
+    """Emits the stages in their loops, with the preloads between them."""
 
-    def block(position: int, outermost: bool) -> int:
-        """Emit items up to the end of their loop, and give its position."""
-        while position < len(graph.items) and not isinstance(item := graph.items[position], End):
-            first = next(
-                other for other in graph.items[position : position + 64] if isinstance(other, Stage)
-            )
-            if outermost and not (layers and layers[-1][1] == reported[first]):
-                layers.append((len(builder.assembler.instructions), reported[first]))
-            if isinstance(item, Begin):
-                for _ in builder.assembler.loop(item.count):
-                    builder.pending = Pending(builder.pending.unfenced | graph.states)
-                    end = block(position + 1, outermost=False)
-                position = end
+    def __init__(
+        self, residency: Residency, preloads: Preloads, stages: Sequence[Scheduled], prefetch: bool
+    ) -> None:
+        super().__init__(residency, prefetch)
+        self.outline, self.preloads, self.stages = residency.outline, preloads, stages
+        self.plain = PlainTransfers(self.assembler, self.memory)
+        self.numbers = {nest: number for number, nest in enumerate(self.outline.nests)}
+        self.layers: list[tuple[int, str]] = []
+
+    def program(self) -> Program:
+        outline, on_chip = self.outline, self.residency.tensors
+        inputs, outputs = self.memory.place_tensors(outline, on_chip)
+        position = 0
+        for segment in outline.segments:
+            first = segment.stages.start
+            self._begin_layer(first)
+            for transfer in self.preloads.before.get(first, ()):
+                self.assembler.emit(self.plain.preload(transfer))
+            during = self.preloads.during.get(first, ())
+            if isinstance(outline.items[position], Nest):
+                self.stage(first, self.stages[first], [*map(self.plain.preload, during)])
+                position += 1
             else:
-                builder.stage(stages[numbers[item]], residency.free_runs(numbers[item]))
-            position += 1
-        return position
+                spreads = [self.plain.spread(each, segment.iterations) for each in during]
+                position = self._loop(position, first, spreads)
+        setup = Assembler()
+        plain = PlainTransfers(setup, self.memory)
+        plain.emit_setup(outline.graph.persistent, on_chip, self.preloads.setup)
+        program = self.finish(inputs, outputs, self.layers)
+        if setup.instructions:
+            return replace(program, setup=(*setup.instructions, isa.Halt()))
+        return program
 
-    block(0, outermost=True)
-    return builder.finish(inputs, outputs, layers)
+    def _begin_layer(self, stage: int) -> None:
+        start, name = len(self.assembler.instructions), self.outline.reported_layers[stage]
+        if not self.layers or self.layers[-1][1] != name:
+            self.layers.append((start, name))
+
+    def _loop(self, begin: int, first: int, spreads: Sequence[Spread] = ()) -> int:
+        """Emit the loop at item `begin`, whose first stage is `first`. Gives the next position."""
+        items, emit, layer_count = self.outline.items, self.assembler.emit, len(self.layers)
+        loop, end = items[begin], _end_of_loop(items, begin)
+        if not isinstance(loop, Begin):
+            raise RuntimeError("compiler bug: a loop does not start with Begin")
+        nests = [item for item in items[begin:end] if isinstance(item, Nest)]
+        self._fence_before(nests, first)
+        for load in (load for spread in spreads for load in spread.rest):
+            emit(load)
+        written = frozenset(nest.operands[-1].tensor for nest in nests) & self.outline.graph.states
+
+        def iterations(unroll: bool) -> None:
+            del self.layers[layer_count:]
+            tables = {nest.entries for nest in nests} - {None}
+            for _ in self.assembler.loop(loop.count, unroll):
+                entries = self.pending.entries if tables <= {self.pending.entries} else None
+                self.pending = Pending(self.pending.unfenced | written, entries)
+                position = self._item(begin + 1)
+                opening_banks = self.allocator.latest_banks()
+                for spread in spreads:
+                    if spread.part_bytes:
+                        emit(self.plain.part(spread))
+                while position < end:
+                    if position == end - 1:
+                        self.allocator.avoid(opening_banks)
+                    position = self._item(position)
+
+        self.with_repeats_if_possible(iterations)
+        return end + 1
+
+    def _item(self, position: int) -> int:
+        items = self.outline.items
+        nest = next(i for i in itertools.islice(items, position, None) if isinstance(i, Nest))
+        self._begin_layer(self.numbers[nest])
+        if items[position] is not nest:
+            return self._loop(position, self.numbers[nest])
+        self.stage(self.numbers[nest], self.stages[self.numbers[nest]])
+        return position + 1
+
+    def _fence_before(self, nests: Sequence[Nest], first: int) -> None:
+        """A fence inside the loop would make every iteration wait for the stores of the last."""
+        read = [operand.tensor for nest in nests for operand in nest.operands[:-1]]
+        waiting = [tensor for tensor in read if tensor in self.pending.unfenced]
+        if waiting and (free := self.residency.free_runs(first)):
+            self.assembler.emit(self.plain.fence(waiting[0], free[-1].start))
+            self.pending = self.pending._replace(unfenced=frozenset())
+
+
+def _end_of_loop(items: Sequence[Nest | Begin | End], begin: int) -> int:
+    depth = 0
+    for position in range(begin, len(items)):
+        if isinstance(items[position], Begin):
+            depth += 1
+        elif isinstance(items[position], End):
+            depth -= 1
+            if not depth:
+                return position
+    raise RuntimeError("compiler bug: a loop has no end")
+
+
+def generate(
+    residency: Residency, preloads: Preloads, stages: Sequence[Scheduled], prefetch: bool
+) -> Program:
+    """The program of a whole outline."""
+    return _ProgramBuilder(residency, preloads, stages, prefetch).program()
 
 
 def generate_alone(residency: Residency, number: int, scheduled: Scheduled) -> Program:
     """One stage as a program of its own, to be timed but not run."""
-    builder = _Builder(residency.hardware, residency.banks, prefetch=True)
-    builder.stage(scheduled, residency.free_runs(number))
+    builder = _Builder(residency, prefetch=True)
+    builder.stage(number, scheduled)
     return builder.finish((), (), [(0, scheduled.planner.nest.stage.name)])

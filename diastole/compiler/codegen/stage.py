@@ -9,6 +9,7 @@ from diastole.compiler.codegen.tile import Tile
 from diastole.compiler.codegen.transfers import Transfers
 from diastole.compiler.dsl import ir
 from diastole.compiler.nest.nest import Access, Use
+from diastole.dsa import isa
 
 
 class Pending(NamedTuple):
@@ -37,7 +38,9 @@ class StageEmitter:
         self.entries = self.nest.entries or pending.entries
         self.result = len(self.nest.operands) - 1
         self.spatial_levels = sum(loop not in self.nest.reduced for loop in self.tiling.tiled)
-        present = self.nest.table if self.nest.entries == pending.entries else None
+        self.fills_table = self.nest.entries != pending.entries
+        self.ahead: Sequence[isa.Load] = ()
+        present = None if self.fills_table else self.nest.table
         self.loaded = [n for n in tile.planner.moved if n not in (self.result, present)]
         sources = [source for step in self.nest.inner for source in step.sources]
         early = {source.operand for source in sources if isinstance(source, Access)}
@@ -52,8 +55,15 @@ class StageEmitter:
         ]
         """Needed only after the reduction, so its loads go first."""
 
-    def run(self) -> Pending:
+    def run(self, ahead: Sequence[isa.Load]) -> Pending:
+        """`ahead` are loads for later stages. Loads run in order, so they follow its own."""
+        loads_once = not self.late and not any(self.tiling.levels[n] for n in self.loaded)
+        self.ahead = ahead if loads_once else ()
+        if self.fills_table and self.nest.table is not None and self.nest.table not in self.loaded:
+            self.emit(compute.table(self.tile, self.nest.table))
         self._spatial(0)
+        for load in () if loads_once else ahead:
+            self.emit(load)
         if self.result in self.tile.planner.moved:
             self.unfenced.add(self.nest.operands[self.result].tensor)
         return Pending(frozenset(self.unfenced), self.entries)
@@ -84,14 +94,15 @@ class StageEmitter:
         tile.starts[loop], tile.sizes[loop] = 0, size
 
     def _spatial(self, level: int) -> None:
+        flipped: set[int] = set()
+        self._load(self._at(level), flipped)
+        for load in self.ahead if level == 0 else ():
+            self.emit(load)
         if level < self.spatial_levels:
-            self._load(self._at(level), set())
             # A fence inside a repeat would make every tile wait for the store of the last.
             for _ in self._tiles(level, peel=self._must_fence()):
                 self._spatial(level + 1)
             return
-        flipped: set[int] = set()
-        self._load(self._at(level), flipped)
         if compute.reduces_apart(self.tile):
             self._reduce(level, first=True)
         self._load(self.late, flipped)

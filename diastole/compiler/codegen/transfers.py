@@ -3,9 +3,10 @@
 import functools
 import math
 
-from diastole.compiler.codegen.memory import ExternalMemory, Home, aligned, tiled_constant
+from diastole.compiler.codegen.memory import Blocks, ExternalMemory, aligned
 from diastole.compiler.codegen.tile import Tile, padded
 from diastole.compiler.nest.nest import Use
+from diastole.compiler.schedule.constants import layout_key, tiled_constant
 from diastole.compiler.schedule.footprint import beats
 from diastole.dsa import isa
 
@@ -15,7 +16,7 @@ _NO_LOOPS = (1,) * isa.TRANSFER_LOOPS, (0,) * isa.TRANSFER_LOOPS, (0,) * isa.TRA
 class Transfers:
     def __init__(self, tile: Tile, memory: ExternalMemory) -> None:
         self.tile, self.memory = tile, memory
-        self._packed: dict[int, tuple[Home, dict[int, int]]] = {}
+        self._packed: dict[int, tuple[Blocks, dict[int, int]]] = {}
 
     def move(self, number: int, fence: bool, flip: bool) -> isa.Load | isa.Store:
         """Bring an operand's tile in, or the result's out."""
@@ -24,8 +25,9 @@ class Transfers:
         shape, size = tile.tiling.footprints[number], operand.size_bytes
         around, address = tile.around(number), buffer.address
         loops: tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
+        coded_beats = None
         if operand.packed:
-            home, blocks = self._packed.get(number) or self._pack(number)
+            (home, _, coded_beats), blocks = self._packed.get(number) or self._pack(number)
             start = home.offset + sum(
                 tile.starts[loop] // tile.tiling.tiles[loop] * stride
                 for loop, stride in blocks.items()
@@ -57,21 +59,30 @@ class Transfers:
         offset, register = tile.assembler.offset(start, moves, outer_moves)
         place = isa.Place(address, buffer.first_bank, buffer.bank_count, 0, buffer.phase)
         taken = beats(size(run), start, [*loops[1], *moves, *outer_moves], tile.hardware.bus_bytes)
-        kind = isa.Store if operand.use is Use.RESULT else isa.Load
-        return kind(
-            home.region, offset, register, home.end, place, size(run), taken, *loops,
-            fence=fence, flip=buffer.phase if flip else 0,
-        )  # fmt: skip
+        fields = home.region, offset, register, home.end, place, size(run), coded_beats or taken
+        phase = buffer.phase if flip else 0
+        if operand.use is Use.RESULT:
+            return isa.Store(*fields, *loops, fence=fence, flip=phase)
+        return isa.Load(*fields, *loops, fence=fence, flip=phase, coded=coded_beats is not None)
 
-    def _pack(self, number: int) -> tuple[Home, dict[int, int]]:
-        """Lay a constant out in blocks. Gives its home, and each loop's bytes per tile."""
+    def _pack(self, number: int) -> tuple[Blocks, dict[int, int]]:
+        """Lay a constant out in blocks. Gives them, and each loop's bytes per tile."""
         tile, tiling = self.tile, self.tile.tiling
-        operand = tile.nest.operands[number]
+        nest, operand = tile.nest, tile.nest.operands[number]
         tiles = {loop: tiling.tiles[loop] for loop in tile.around(number) if operand.strides[loop]}
         block = aligned(tiling.buffer_bytes[number], tile.hardware.bus_bytes)
         trips = [tiling.trips[loop] for loop in tiles]
-        strides = {loop: block * math.prod(trips[place + 1 :]) for place, loop in enumerate(tiles)}
         contiguous = tile.planner.contiguous(number)
-        make = functools.partial(tiled_constant, tile.nest, operand, contiguous, tiles, block)
-        self._packed[number] = self.memory.add_constant(block * math.prod(trips), make), strides
-        return self._packed[number]
+        blocks = self.memory.blocks(
+            layout_key(nest, operand, contiguous, tiles),
+            math.prod(trips),
+            block,
+            functools.partial(tiled_constant, nest, operand, contiguous, tiles, block),
+            operand.tensor,
+        )
+        strides = {
+            loop: blocks.stride_bytes * math.prod(trips[place + 1 :])
+            for place, loop in enumerate(tiles)
+        }
+        self._packed[number] = blocks, strides
+        return blocks, strides

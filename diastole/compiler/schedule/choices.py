@@ -81,7 +81,7 @@ class Choices:
         self.scarce = [option for option in dict.fromkeys(scarce) if option != self.doubled]
 
     def buffering(self, depths: list[int], paired: bool) -> Buffering:
-        for number, stays in enumerate(self.planner.room.resident):
+        for number, stays in enumerate(self.planner.capacity.resident):
             depths[number] = SINGLE if stays else depths[number]
         for number, depth in self.constraints.buffers:
             depths[number] = depth

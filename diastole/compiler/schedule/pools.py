@@ -35,7 +35,7 @@ class Pool:
 
 def group_buffers(planner: Planner, schedule: Schedule, tiling: Tiling) -> list[Pool] | Refusal:
     """Buffers share a pool if they have the same port, and are filled at the same times."""
-    operands, sizes, runs = planner.nest.operands, tiling.buffer_bytes, planner.room.runs
+    operands, sizes, runs = planner.nest.operands, tiling.buffer_bytes, planner.capacity.runs
     groups: dict[tuple[int, Use, int], list[int]] = {}
     for number in planner.moved:
         level, port = tiling.levels[number], operands[number].use

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from diastole.dsa import bus, latency
+from diastole.dsa.formats import WORD_BYTES
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.isa import Region
 
@@ -15,6 +16,9 @@ _TRIP_CYCLES = (
     + latency.HANDOVER_CYCLES
     + DISPATCH_CYCLES
 )
+SLOW_BYTE_CYCLES = 0.4
+"""Constants this slow take longer to load than most layers take to compute."""
+TRANSFER_BYTES = 3 * WORD_BYTES
 
 
 class Route(NamedTuple):
@@ -35,6 +39,15 @@ class Routes(NamedTuple):
     constants: Route
     activations: Route
     """The slowest for the workspace, the inputs and the outputs."""
+
+    @property
+    def has_slow_constants(self) -> bool:
+        return self.constants.byte_cycles >= SLOW_BYTE_CYCLES
+
+    @property
+    def instruction_cycles(self) -> float:
+        """What one more transfer costs the bus, as an instruction and as a burst."""
+        return TRANSFER_BYTES * self.program.byte_cycles + self.constants.pause_cycles / 2
 
 
 @lru_cache(maxsize=256)

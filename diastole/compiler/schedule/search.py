@@ -190,7 +190,7 @@ class Search:
         planner, choices, estimator = self.planner, self.choices, self.estimator
         kept_once = choices.buffering([SINGLE if h else DOUBLE for h in tiling.hoisted], False)
         least_bytes = sum([tiling.buffer_bytes[number] for number in planner.moved])
-        could_fit = least_bytes <= sum(planner.room.runs) * planner.hardware.bank_bytes
+        could_fit = least_bytes <= sum(planner.capacity.runs) * planner.hardware.bank_bytes
         options = (choices.doubled, kept_once, *choices.scarce) if could_fit else (choices.doubled,)
         found: list[Candidate] = []
         refusal, seen = None, set()

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import tomli_w
@@ -9,10 +10,11 @@ import tomli_w
 from diastole.compiler.graph.stages import OnArray
 from diastole.compiler.nest.nest import Nest, Role, Use
 from diastole.compiler.schedule.choices import Constraints, tile_sizes
+from diastole.compiler.schedule.outline import Bands
 from diastole.compiler.schedule.plan import DOUBLE, SHARED, SINGLE, Schedule
 from diastole.dsa.errors import UserError, suggestion
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _BUFFERS = {"double": DOUBLE, "single": SINGLE, "shared": SHARED}
 _STATIONARY = ("weights", "input")
 _KINDS: dict[str, type] = {
@@ -35,11 +37,29 @@ _HEADER = f"""\
 #   buffers     "double", "single", or "shared" (single, in the same banks as others)
 #   paired      the array's two operands share their banks
 #   spill       temporaries live in the scratchpad instead of the accumulator
+# For the whole program:
+#   prune       false keeps dead channels
+#   preload     whether whole constants are loaded before their stages
+#   [[bands]]   the stages from `first` to `last` run band by band, `size` rows of `last` at a time
 version = {FORMAT_VERSION}
 """
+_SWITCHES = ("prune", "preload")
 
-Settings = Mapping[str, Mapping[str, Any]]
-"""Each stage's settings by its name."""
+
+@dataclass(frozen=True)
+class ScheduleFile:
+    """What a user has fixed. The default fixes nothing."""
+
+    stages: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Each stage's settings by its name."""
+    bands: tuple[Bands, ...] = ()
+    prune: bool = True
+    preload: bool | None = None
+    version: int = FORMAT_VERSION
+
+    def setting(self, key: str) -> dict[str, Any]:
+        """By stage, for those that have it."""
+        return {name: own[key] for name, own in self.stages.items() if key in own}
 
 
 def _value(value: object) -> str:
@@ -51,9 +71,16 @@ def _value(value: object) -> str:
     return tomli_w.dumps({"v": value}).removeprefix("v = ").strip()
 
 
-def format_schedules(stages: Iterable[tuple[Nest, Schedule, Sequence[bool]]]) -> str:
+def format_schedules(
+    stages: Iterable[tuple[Nest, Schedule, Sequence[bool]]],
+    bands: Iterable[Bands],
+    *,
+    prune: bool,
+    preload: bool,
+) -> str:
     """Takes each nest with its schedule and which of its operands are resident."""
-    parts = [_HEADER]
+    parts = [f"{_HEADER}prune = {_value(prune)}\npreload = {_value(preload)}\n"]
+    parts += [f"[[bands]]\n{tomli_w.dumps(each._asdict())}" for each in bands]
     for nest, schedule, resident in stages:
         names = [loop.name for loop in nest.loops]
         moved = [(n, operand.name) for n, operand in enumerate(nest.operands) if not resident[n]]
@@ -80,17 +107,19 @@ def format_schedules(stages: Iterable[tuple[Nest, Schedule, Sequence[bool]]]) ->
     return "\n".join(parts)
 
 
-def parse_schedules(text: str) -> Settings:
+def parse_schedules(text: str) -> ScheduleFile:
     """Read the text, and check all that can be checked without the stages."""
     try:
         document = tomllib.loads(text.removeprefix("\ufeff"))
     except (ValueError, RecursionError) as error:
         raise UserError(f"The schedule is not valid TOML: {error}.") from error
     for key in document:
-        _choose("The schedule", "setting", key, ("version", "stage"))
-    if document.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+        _choose("The schedule", "setting", key, ("version", *_SWITCHES, "bands", "stage"))
+    is_newer = not document.keys().isdisjoint((*_SWITCHES, "bands"))
+    version = document.get("version", FORMAT_VERSION if is_newer else 1)
+    if type(version) is not int or not 1 <= version <= FORMAT_VERSION:
         raise UserError(
-            f"The schedule has version {document['version']!r}, and this Diastole reads version "
+            f"The schedule has version {version!r}, and this Diastole reads versions 1 to "
             f"{FORMAT_VERSION}. Upgrade Diastole, or print the schedule again."
         )
     stages = document.get("stage", {})
@@ -108,7 +137,29 @@ def parse_schedules(text: str) -> Settings:
             settings.get("stationary", "input"),
             _STATIONARY,
         )
-    return stages
+    if version == 1:
+        if is_newer:
+            raise UserError("prune, preload and bands are settings of version 2. Use version = 2.")
+        # Its stages, loops and free banks are those of a compiler that did none of these.
+        return ScheduleFile(stages, prune=False, preload=False, version=1)
+    for key in _SWITCHES:
+        if not isinstance(document.get(key, True), bool):
+            raise UserError(f"The schedule's {key} = {document[key]!r} must be true or false.")
+    bands = _parse_bands(document.get("bands", []))
+    return ScheduleFile(stages, bands, document.get("prune", True), document.get("preload"))
+
+
+def _parse_bands(entries: object) -> tuple[Bands, ...]:
+    kinds = {"first": str, "last": str, "size": int}
+    if isinstance(entries, list) and all(
+        isinstance(entry, dict) and {key: type(value) for key, value in entry.items()} == kinds
+        for entry in entries
+    ):
+        return tuple(Bands(**entry) for entry in entries)
+    raise UserError(
+        "Each set of bands is a table [[bands]] with two stages and a number, as in "
+        'first = "conv1", last = "conv3" and size = 8.'
+    )
 
 
 def _choose(where: str, what: str, word: object, choices: Iterable[str]) -> int:

@@ -1,0 +1,132 @@
+"""From nests to a timed program: the passes that know the whole machine, in their order."""
+
+import functools
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from diastole.compiler.codegen.program import Scheduled, generate, generate_alone
+from diastole.compiler.front import Lowered
+from diastole.compiler.nest.nest import Nest
+from diastole.compiler.options import Options
+from diastole.compiler.schedule import text
+from diastole.compiler.schedule.bands import in_bands, named_group
+from diastole.compiler.schedule.depth_first import choose_bands
+from diastole.compiler.schedule.estimate import TRAFFIC_WEIGHT
+from diastole.compiler.schedule.learned import CostModel
+from diastole.compiler.schedule.outline import Outline
+from diastole.compiler.schedule.plan import Planner, Schedule
+from diastole.compiler.schedule.preloads import Preloads, plan_preloads
+from diastole.compiler.schedule.residency import Residency, TensorPolicy, place_tensors
+from diastole.compiler.schedule.rough import StageWork
+from diastole.compiler.schedule.search import Search
+from diastole.dsa.hardware import Hardware
+from diastole.dsa.program import Program
+from diastole.sim.timing import count_cycles
+
+_BREADTH = (1, 3, 8)
+"""By effort: how many candidates are estimated, relative to effort 0."""
+_TIMED = (0, 6, 24)
+"""By effort: how many candidates are timed for each distinct stage, beyond what its size earns."""
+_TRIALS_PER_TIMING = 120
+
+
+class Policy(NamedTuple):
+    """One way to decide what stays on chip."""
+
+    preload: bool = True
+    spare_banks: int = 0
+    traffic_weight: float = TRAFFIC_WEIGHT
+    """What a cycle of moving activations counts for besides."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A program, and what was decided on the way to it."""
+
+    policy: Policy
+    residency: Residency
+    preloads: Preloads
+    stages: tuple[Scheduled, ...]
+    program: Program
+
+
+class Backend:
+    """Makes programs of one lowered workload for one machine, and remembers what they share."""
+
+    def __init__(
+        self, lowered: Lowered, hardware: Hardware, options: Options, given: text.ScheduleFile
+    ) -> None:
+        self.hardware, self.options, self.given = hardware, options, given
+        whole = Outline.of(lowered.graph, lowered.nests)
+        self.outline = in_bands(whole, [(named_group(whole, b), b.size) for b in given.bands])
+        self._work: dict[Hashable, StageWork] = {}
+        self._searches: dict[Hashable, Search] = {}
+        self._chosen: dict[Hashable, Schedule] = {}
+        self._model = CostModel()
+
+    def attempt(self, policy: Policy, effort: int) -> Attempt:
+        options = self.options
+        # Tensors come first: one that stays saves a store and a load, and frees their buffers.
+        residency = self._place_tensors(self.outline, policy)
+        # Bands are for the tensors that did not fit whole, so they need to know which did not.
+        residency = self._run_depth_first(residency, policy)
+        # Constants take the banks that are left, as far as every stage can still stream.
+        preloads = plan_preloads(
+            residency, options.prefetch and policy.preload, options.resident_weights
+        )
+        # Each stage's tiles must fit what is left after all that.
+        stages = tuple(self._schedule(residency, n, effort) for n in range(len(residency.work)))
+        # Banks for the stages' own buffers are picked in program order, with the instructions.
+        program = generate(residency, preloads, stages, options.prefetch)
+        return Attempt(policy, residency, preloads, stages, program)
+
+    def _place_tensors(self, outline: Outline, policy: Policy) -> Residency:
+        def work_of(nest: Nest) -> StageWork:
+            key = nest.signature, policy.traffic_weight
+            if key not in self._work:
+                self._work[key] = StageWork.of(nest, self.hardware, policy.traffic_weight)
+            return self._work[key]
+
+        options, residency = self.options, Residency(outline, self.hardware, work_of)
+        rules = TensorPolicy(
+            automatic=options.keep_on_chip,
+            keep_state=options.resident_state,
+            spare_banks=policy.spare_banks,
+            whole_banks=self.given.version == 1,
+        )
+        place_tensors(residency, self.given.setting("on_chip"), rules)
+        return residency
+
+    def _run_depth_first(self, placed: Residency, policy: Policy) -> Residency:
+        """A schedule that gives bands gives them all, and the stages that it names stay whole."""
+        outline, options, named = placed.outline, self.options, self.given.stages
+        if outline.bands or not (options.depth_first and options.keep_on_chip):
+            return placed
+        fixed = {number for number, nest in enumerate(outline.nests) if nest.stage.name in named}
+        if chosen := choose_bands(placed, fixed):
+            banded = self._place_tensors(in_bands(outline, chosen), policy)
+            return min(placed, banded, key=lambda residency: residency.total_cycles)
+        return placed
+
+    def _schedule(self, residency: Residency, number: int, effort: int) -> Scheduled:
+        """Stages with equal nests and capacity are scheduled once."""
+        nest = residency.outline.nests[number]
+        planner = Planner(nest, residency.capacity(number), self.hardware)
+        constraints = text.constraints(nest, self.given.stages.get(nest.stage.name, {}))
+        kind = nest.signature, planner.capacity, constraints
+        if (kind, effort) not in self._chosen:
+            if kind not in self._searches:
+                self._searches[kind] = Search(planner, constraints)
+            search = self._searches[kind]
+            best = search.improve(_BREADTH[effort]).schedule
+            count = _TIMED[effort] + search.trials // _TRIALS_PER_TIMING
+            if count > 1:
+                time = functools.partial(_time_alone, residency, number, planner)
+                best = self._model.best(search.candidates(), count, time)
+            self._chosen[kind, effort] = best
+        return Scheduled(planner, self._chosen[kind, effort])
+
+
+def _time_alone(residency: Residency, number: int, planner: Planner, schedule: Schedule) -> int:
+    return count_cycles(generate_alone(residency, number, Scheduled(planner, schedule)))
