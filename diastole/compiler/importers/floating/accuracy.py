@@ -66,9 +66,9 @@ def expected_outputs(
     if oracle and (runs := oracle.run(samples)):
         warnings = [
             f"Warning: output {y.name!r} has shape {list(y.value.shape)} here, but "
-            f"{list(runs[0][y.name].shape)} in {oracle.name}."
+            f"{list(np.shape(runs[0].get(y.name, ())))} in {oracle.name}."
             for y in graph.outputs
-            if any(run[y.name].size != y.value.size for run in runs)
+            if any(np.size(run.get(y.name, ())) != y.value.size for run in runs)
         ]
         if not warnings:
             return oracle.name, runs, []

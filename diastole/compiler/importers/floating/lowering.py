@@ -122,6 +122,10 @@ class Lowering:
                 return self._embedding(value, op)
             case ops.Gather():
                 return self._gather(value)
+            case ops.Update():
+                whole, part = forms.together(value, value.inputs[:2])
+                position = self._indices(value.inputs[2], shape[op.axis])
+                return Stored(dsl.update(whole.tensor, part.tensor, position, op.axis), whole.grid)
             case Looped():
                 if op.loop not in self._loops:
                     self._loops[op.loop] = self._loop(op.loop, value.inputs)

@@ -496,6 +496,32 @@ class Gather(Op):
         return np.asarray(x[tuple(index.astype(np.int64) for index in indices)])
 
 
+@dataclass(frozen=True)
+class Update(Op):
+    """The first operand with the second in its place along `axis`, from where the third says.
+
+    A position that does not leave room for the part moves to the nearest that does.
+    """
+
+    axis: int
+
+    def shape(self, *shapes: Shape) -> Shape:
+        whole, part, position = shapes
+        fits = replaced(whole, self.axis, 0) == replaced(part, self.axis, 0)
+        require(
+            fits and part[self.axis] <= whole[self.axis] and math.prod(position) == 1,
+            f"shape {list(part)} does not fit into {list(whole)}",
+        )
+        return whole
+
+    def evaluate(self, *arrays: Array) -> Array:
+        whole, part, position = arrays
+        count, result = part.shape[self.axis], np.array(whole)
+        start = int(np.clip(position.item(), 0, whole.shape[self.axis] - count))
+        result[(*[slice(None)] * self.axis, slice(start, start + count))] = part
+        return result
+
+
 ELEMENTWISE = (Apply, Quantize, Dequantize)
 
 

@@ -140,9 +140,16 @@ class _Tables:
         """The values that each one is such a formula of, furthest first and itself last."""
         self._steps: dict[Value, int] = {}
         """For a fused value, how many operators its formula runs, nested formulas included."""
+        self._counters: set[Value] = set()
+        """Whole numbers made from a state. Their arithmetic is exact, which a table is not."""
 
     def rewrite(self, value: Value) -> Value:
         varying = [x for x in dict.fromkeys(value.inputs) if x.scalar is None]
+        is_counter = isinstance(value.op, ops.Carried) and value.op.integer_type is not None
+        counts = value.applies(*ops.ARITHMETIC) and self._counters.issuperset(varying)
+        if is_counter or (counts and not value.applies("div")):
+            self._counters.add(value)
+            return value
         if not isinstance(value.op, ops.Apply) or any(x.is_constant for x in varying):
             return value
         lineages = [self._lineage.get(x, (x,)) for x in varying]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from diastole import dsl
 from diastole.compiler.importers.floating import ops
 from diastole.compiler.importers.floating.graph import Value
 from diastole.compiler.importers.floating.integers import IntegerForms
-from diastole.compiler.importers.floating.kernels import window_places
+from diastole.compiler.importers.floating.kernels import moved, window_places
 from diastole.compiler.importers.floating.linear import Linear, of_sums, reader
 from diastole.compiler.importers.floating.ops import Shape
 from diastole.compiler.importers.floating.weights import Factor, Weights, largest_sum, summed_axes
@@ -19,38 +20,67 @@ _LARGEST_SUM = (1 << 31) - (1 << 21)
 
 
 def lower(forms: IntegerForms, weights: Weights, value: Value) -> Linear:
-    """An `ops.Conv` or an `ops.MatMul`."""
-    left, right = _factors(forms, weights, value)
-    if value in weights.rounded:
-        forms.grids.note_guess(value.layer)
-    if isinstance(value.op, ops.Conv):
-        return _convolution(value.layer, value.op, value.shape, left, right)
-    if right.group:
-        return _matmul_by_groups(value.layer, value.shape, left, right, right.group)
-    return _matmul(value.layer, value.shape, left, right)
+    """An `ops.Conv` or an `ops.MatMul`.
 
-
-def _factors(forms: IntegerForms, weights: Weights, value: Value) -> tuple[Factor, Factor]:
-    """Both operands. int16 ones give up as many bits as it takes for any sum to fit."""
-    left, right = value.inputs
+    An int16 operand gives up as many bits as it takes for any sum to fit.
+    """
+    name, shape, (left, right) = value.layer, value.shape, value.inputs
     depth = math.prod(right.shape[axis] for axis in summed_axes(value, 1))
     fixed = 0 if left.is_constant and isinstance(value.op, ops.MatMul) else 1
     if isinstance(w := value.inputs[fixed].op, ops.Constant):
-        constant = weights.factor(value, fixed, w)
-        varying = value.inputs[1 - fixed]
+        constant, varying = weights.factor(value, fixed, w), value.inputs[1 - fixed]
+        if value in weights.rounded:
+            forms.grids.note_guess(name)
         total = (constant.group or depth) * constant.reach
-        too_wide = forms.for_array(varying).reach * total > _LARGEST_SUM
-        if too_wide and not constant.group:
+        if forms.for_array(varying).reach * total > _LARGEST_SUM and not constant.group:
             total = largest_sum(constant, summed_axes(value, fixed))
         other = Factor.of_stored(forms.for_array(varying, _LARGEST_SUM // max(total, 1)))
-        return (other, constant) if fixed == 1 else (constant, other)
-    room = _LARGEST_SUM // depth
-    if isinstance(left.op, ops.Softmax) and left.op.axes == (left.rank - 1,):
-        # Shares add up to one, but for their rounding.
-        room = max(room, int(_LARGEST_SUM / (1 + depth / dsl.i16.high)))
-    share = max(math.isqrt(room), room // forms.for_array(right).reach)
-    first = Factor.of_stored(forms.for_array(left, share))
-    return first, Factor.of_stored(forms.for_array(right, room // first.reach))
+        a, b = (other, constant) if fixed == 1 else (constant, other)
+    elif isinstance(value.op, ops.Conv):
+        room = _LARGEST_SUM // depth
+        a = Factor.of_stored(forms.for_array(left, math.isqrt(room)))
+        b = Factor.of_stored(forms.for_array(right, room // a.reach))
+    else:
+        return _matmul_of_activations(forms, value, depth)
+    if isinstance(value.op, ops.Conv):
+        return _convolution(name, value.op, shape, a, b)
+    return _matmul_by_groups(name, shape, a, b, b.group) if b.group else _matmul(name, shape, a, b)
+
+
+def _matmul_of_activations(forms: IntegerForms, value: Value, depth: int) -> Linear:
+    """Two int16 operands would overflow, so the sums of the left one's two bytes stay apart."""
+    name, shape, (left, right) = value.layer, value.shape, value.inputs
+    a = forms.for_array(left)
+    total = a.reach * depth
+    if a.grid.dtype is dsl.i16 and _are_shares(left):
+        total = min(total, round(1 / a.grid.scale) + depth)  # They add up to one, but for rounding.
+    if a.grid.dtype is dsl.i8 or total * forms.for_array(right).reach <= _LARGEST_SUM:
+        b = forms.for_array(right, _LARGEST_SUM // total)
+        return _matmul(name, shape, Factor.of_stored(a), Factor.of_stored(b))
+    planes = [
+        dsl.elementwise(f"{name}/high", dsl.i8, lambda q: q >> 8, a.tensor),
+        dsl.elementwise(f"{name}/low", dsl.i8, lambda q: (q & 255) - 128, a.tensor),
+    ]
+    rows, axis, zero = shape[-2], len(shape) - 2, a.grid.zero_point
+    zeros = np.repeat([zero >> 8, (zero & 255) - 128], rows)[:, None]
+    both = Factor(dsl.concatenate(planes, axis, name=name), np.asarray(a.grid.scale), zeros, 255)
+    b = forms.for_array(right, _LARGEST_SUM // (255 * depth))
+    (sums,) = _matmul(name, ops.replaced(shape, axis, 2 * rows), both, Factor.of_stored(b)).terms
+    high, low = (
+        moved(name, ops.Slice((axis,), range(start, start + rows)), shape, sums.tensor)
+        for start in (0, rows)
+    )
+    terms = replace(sums, tensor=high, scale=256 * sums.scale), replace(sums, tensor=low)
+    return Linear(shape, terms, layer=name)
+
+
+def _are_shares(value: Value) -> bool:
+    """Whether each row is one of a softmax."""
+    width = value.shape[-1]
+    while isinstance(value.op, ops.Reshape):
+        value = value.inputs[0]
+    is_softmax = isinstance(value.op, ops.Softmax) and value.op.axes == (value.rank - 1,)
+    return is_softmax and value.shape[-1] == width
 
 
 def _convolution(name: str, op: ops.Conv, shape: Shape, x: Factor, w: Factor) -> Linear:

@@ -11,7 +11,7 @@ from diastole.compiler.importers.floating.grids import Grids
 from diastole.compiler.importers.floating.lowering import Lowering
 from diastole.compiler.importers.floating.precision import Precision
 from diastole.compiler.importers.floating.samples import Samples, origin
-from diastole.compiler.importers.floating.state import with_state
+from diastole.compiler.importers.floating.state import caches, with_state
 from diastole.compiler.importers.floating.weights import Weights
 from diastole.dsa.errors import UserError
 
@@ -35,6 +35,7 @@ def to_workload(
     precision = Precision(weights, activations)
     original = with_state(graph, state) if state else graph
     _check_work(original, path)
+    notes = [*notes, *dict.fromkeys(map(str, caches(graph, state or {}).values()))]
     # Layout goes first: once transpositions have cancelled, the pieces of a pattern are neighbours.
     graph = patterns.recognize(layout.sink_transposes(original))
     measured = None

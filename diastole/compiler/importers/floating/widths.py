@@ -14,6 +14,8 @@ def indexed_rows(graph: Graph) -> dict[Value, int]:
         whole = scales or value.applies("add", "sub", "max", "min", "where")
         if isinstance(value.op, ops.Gather):
             found = list(zip(value.inputs[1:], value.inputs[0].shape, strict=False))
+        elif isinstance(value.op, ops.Update):
+            found = [(value.inputs[2], value.shape[value.op.axis])]
         elif value in rows and (whole or isinstance(value.op, ops.Move | ops.Concat)):
             found = [(operand, rows[value]) for operand in value.inputs]
         else:
@@ -44,7 +46,8 @@ def _is_delay_line(graph: Graph, state: State) -> bool:
     holders = {state.before}
     for value in graph.values:
         if not _on_array(value) and not holders.isdisjoint(value.inputs):
-            if not isinstance(value.op, ops.Move | ops.Pad | ops.Concat):
+            rescales = value.applies("mul", "div") and value.inputs[1].scalar is not None
+            if not (rescales or isinstance(value.op, ops.Move | ops.Pad | ops.Concat | ops.Update)):
                 return False
             holders.add(value)
     return True

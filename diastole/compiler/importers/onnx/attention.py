@@ -3,7 +3,7 @@
 import numpy as np
 
 from diastole.compiler.importers.floating import ops, recipes
-from diastole.compiler.importers.floating.graph import Value
+from diastole.compiler.importers.floating.graph import Value, constant
 from diastole.compiler.importers.floating.masks import MASK_DEPTH, Masks
 from diastole.compiler.importers.floating.ops import UnsupportedError, require
 from diastole.compiler.importers.onnx.node import Node, Translation
@@ -39,6 +39,11 @@ def _scores(n: Node, query: Value, key: Value, scale: float) -> Value:
     return n.b.mul(products, scale or query.shape[-1] ** -0.5)
 
 
+def _capped(n: Node, scores: Value) -> Value:
+    cap = n.real("softcap", 0.0)
+    return n.b.function("softcap", lambda x: cap * np.tanh(x / cap), scores) if cap else scores
+
+
 def _attend(n: Node, scores: Value, value: Value) -> Value:
     require(scores.rank == value.rank == 4, "its scores or values do not have four dimensions")
     return _by_shared_heads(n, n.b.node(ops.Softmax((3,)), scores), value)
@@ -57,9 +62,7 @@ def _attention(n: Node) -> list[Value | None]:
 
     query, new_key, new_value = map(heads, range(3))
     key, value = _with_past(n, 4, new_key, new_value)
-    scores = _scores(n, query, key, n.real("scale", 0.0))
-    if cap := n.real("softcap", 0.0):
-        scores = b.function("softcap", lambda x: cap * np.tanh(x / cap), scores)
+    scores = _capped(n, _scores(n, query, key, n.real("scale", 0.0)))
     if mask := n.optional(3):
         scores = _masked(n, scores, mask, is_boolean=n.types[3] == "bool")
     if n.integer("is_causal", 0):
@@ -135,27 +138,85 @@ def _fused_scores(
     return scores
 
 
+def _group_query_attention(n: Node) -> list[Value]:
+    """ONNX Runtime's, which writes new keys and values into a cache where a length says."""
+    b, queries, keys = n.b, n.integer("num_heads"), n.integer("kv_num_heads")
+    require(n.x.rank == 3 and min(queries, keys) > 0, "its query is not a sequence of heads")
+    if n.x.shape[0] > 1 or n.integer("smooth_softmax", 0) > 0:
+        raise UnsupportedError("it has a batch, or a smoothed softmax")
+    if n.optional(1):
+        query, key, value = (_split_heads(n, n[at], keys if at else queries) for at in range(3))
+    else:
+        packed = _split_heads(n, n.x, queries + 2 * keys)
+        query, key, value = recipes.split(b, packed, 1, (queries, keys, keys))
+    count, total = query.shape[2], int(n.real("total_sequence_length", None, 6))
+    # The operand is the index of the last token. A first prompt may be padded after it.
+    last = b.reshape(n[5], (1,))
+    past = constant([0]) if count == total else b.sub(last, count - 1)
+    positions = b.add(b.reshape(past, (1, 1)), np.arange(count))
+    length = max(total, n[3].shape[2] if n.optional(3) and n[3].rank == 4 else 0)
+    interleaved = n.integer("rotary_interleaved", 0)
+    n.ignore(operands=(7, 8))
+    if n.integer("do_rotary", 0):
+        tables = (b.slice(n[at], 0, slice(length)) for at in (7, 8))
+        cos, sin = (recipes.gather(b, table, 0, positions) for table in tables)
+        query, key = (_rotated(n, x, cos, sin, interleaved=interleaved) for x in (query, key))
+
+    def cached(position: int, new: Value) -> Value:
+        old = n.optional(position) or constant(np.zeros((*new.shape[:2], 0, new.shape[3])))
+        require(old.rank == 4 and count <= length, "its cache does not fit its keys")
+        whole = recipes.pad(b, old, ((0, 0), (0, 0), (0, length - old.shape[2]), (0, 0)))
+        return new if count == length else b.node(ops.Update(2), whole, new, past)
+
+    key, value = cached(3, key), cached(4, value)
+    scores = _capped(n, _scores(n, query, key, n.real("scale", 0.0)))
+    if 0 <= n.integer("local_window_size", -1) < length:
+        raise UnsupportedError("its window is shorter than its cache")
+    visible = b.apply("less_equal", np.arange(length) - np.arange(count)[:, None], past)
+    y = _attend(n, b.apply("where", visible, scores, -np.inf), value)
+    return [_join_heads(n, y), key, value]
+
+
 def _rotary_embedding(n: Node) -> Value:
-    b, packed = n.b, n.x.rank == 3
     n.ignore("num_heads")
-    x = _split_heads(n, n.x, n.integer("num_heads", 0)) if packed else n.x
+    x = _split_heads(n, n.x, n.integer("num_heads", 0)) if n.x.rank == 3 else n.x
     require(x.rank == 4, "its input has the wrong rank")
-    cos, sin = n[1], n[2]
-    if positions := n.optional(3):
-        cos, sin = (recipes.gather(b, y, 0, positions) for y in (cos, sin))
-    require(cos.rank == sin.rank == 3, "its angles have the wrong rank")
+    cos, sin = (n.rows(at, n[3]) if n.optional(3) else n[at] for at in (1, 2))
     width = n.integer("rotary_embedding_dim", 0) or x.shape[3]
+    require(cos.shape[-1:] == (width // 2,), "its angles do not fit its heads")
+    y = _rotated(n, x, cos, sin, interleaved=n.integer("interleaved", 0))
+    return _join_heads(n, y) if n.x.rank == 3 else y
+
+
+def _fused_rotary_embedding(n: Node) -> Value:
+    """ONNX Runtime's. A single position is that of the first token."""
+    require(n.x.rank in (3, 4) and n[2].rank == 2 and n[2].size, "an operand has the wrong rank")
+    if n.real("scale", 1.0) != 1 or n.integer("is_packed_batching", 0):
+        raise UnsupportedError("it scales its angles or packs its batch")
+    n.ignore("rotary_embedding_dim")  # It is twice the tables' width.
+    heads = n.integer("num_heads", 0) or n.x.shape[2] // (2 * n[2].shape[1])
+    x, positions = _split_heads(n, n.x, heads) if n.x.rank == 3 else n.x, n[1]
+    if positions.rank < 2:
+        positions = n.b.add(n.b.reshape(positions, (1, 1)), np.arange(x.shape[2]))
+    cos, sin = n.rows(2, positions), n.rows(3, positions)
+    y = _rotated(n, x, cos, sin, interleaved=n.integer("interleaved", 0))
+    return _join_heads(n, y) if n.x.rank == 3 else y
+
+
+def _rotated(n: Node, x: Value, cos: Value, sin: Value, *, interleaved: int) -> Value:
+    """The start of each head turned in pairs, by angles of `[batch, tokens, pairs]`."""
+    require(cos.rank == sin.rank == 3, "its angles have the wrong rank")
+    b, width = n.b, 2 * cos.shape[2]
     turned, rest = recipes.split(b, x, 3, (width, x.shape[3] - width))
     # The two members of each pair lie side by side, or half a head apart.
-    axis = 4 if n.integer("interleaved", 0) else 3
-    pairs = b.reshape(turned, (*x.shape[:3], *((-1, 2) if axis == 4 else (2, -1))))
+    axis = 4 if interleaved else 3
+    pairs = b.reshape(turned, (*x.shape[:3], *((-1, 2) if interleaved else (2, -1))))
     cos, sin = (
         b.reshape(y, ops.replaced((y.shape[0], 1, y.shape[1], -1, -1), axis, 1)) for y in (cos, sin)
     )
     first, second = recipes.split(b, pairs, axis, (1, 1))
     crossed = b.mul(b.concat([second, first], axis), b.concat([b.mul(sin, -1.0), sin], axis))
-    y = b.concat([b.reshape(b.add(b.mul(pairs, cos), crossed), turned.shape), rest], 3)
-    return _join_heads(n, y) if packed else y
+    return b.concat([b.reshape(b.add(b.mul(pairs, cos), crossed), turned.shape), rest], 3)
 
 
 TRANSLATIONS: dict[str, Translation] = {
@@ -165,5 +226,7 @@ TRANSLATIONS: dict[str, Translation] = {
 FUSED: dict[str, Translation] = {
     "Attention": _projecting_attention,
     "MultiHeadAttention": _multi_head_attention,
+    "GroupQueryAttention": _group_query_attention,
+    "RotaryEmbedding": _fused_rotary_embedding,
 }
 """In the domain `com.microsoft`."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from diastole.compiler.importers.floating import ops, recipes
+from diastole.compiler.importers.floating import recipes
 from diastole.compiler.importers.floating.graph import Value, constant
 from diastole.compiler.importers.floating.ops import UnsupportedError, require
 from diastole.compiler.importers.onnx import arithmetic, layers
@@ -56,18 +56,10 @@ def _skip_normalization(n: Node) -> list[Value | None]:
 
 def _embed(n: Node) -> list[Value | None]:
     """Attention takes a mask as well as its lengths, so the mask stands in for them."""
-
-    def rows(position: int, indices: Value) -> Value:
-        table = n[position]
-        require(table.rank == 2 and table.size, "an embedding table is not a matrix")
-        if not (isinstance(table.op, ops.Constant) and isinstance(indices.op, ops.Source)):
-            return recipes.gather(n.b, table, 0, indices)
-        return n.b.node(ops.Embedding(table.op, f"Gather {n.b.layer}:{position}"), indices)
-
     require(n.x.rank == 2, "its tokens do not have two dimensions")
     n.ignore("mask_index_type", operands=[4])  # the table of segments, if none are given
-    x = n.b.add(rows(2, n.x), rows(3, n.optional(8) or constant(np.arange(n.x.shape[1]))))
-    x = n.b.add(x, rows(4, n[1])) if n.optional(1) else x
+    x = n.b.add(n.rows(2, n.x), n.rows(3, n.optional(8) or constant(np.arange(n.x.shape[1]))))
+    x = n.b.add(x, n.rows(4, n[1])) if n.optional(1) else x
     return [_normalized(n, x, n[5], n[6]), n.optional(7), x]
 
 

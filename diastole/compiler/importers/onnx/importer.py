@@ -39,7 +39,7 @@ def import_onnx(
         raise UserError(f"{source}: reading ONNX needs an extra: {install_command('onnx')}.")
     from diastole.compiler.importers.floating.accuracy import Oracle
     from diastole.compiler.importers.floating.quantization import to_workload
-    from diastole.compiler.importers.floating.state import fed_back
+    from diastole.compiler.importers.floating.state import caches, fed_back
     from diastole.compiler.importers.onnx import reader, runtime
     from diastole.compiler.importers.onnx.inputs import read_inputs
     from diastole.compiler.importers.onnx.translator import Translator
@@ -65,6 +65,7 @@ def import_onnx(
         for label, (value, dtype) in inputs.values.items()
         if value.is_constant or label in pairs.values()
     }
+    run = partial(runtime.run_in_sequence, source, unsampled, pairs, caches(graph, pairs))
     return to_workload(
         graph,
         path,
@@ -74,5 +75,5 @@ def import_onnx(
         activations=activations,
         state=state,
         runtime_addresses=runtime_addresses,
-        oracle=Oracle("ONNX Runtime", partial(runtime.run_in_sequence, source, unsampled, pairs)),
+        oracle=Oracle("ONNX Runtime", run),
     )

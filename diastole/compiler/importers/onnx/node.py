@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
+from diastole.compiler.importers.floating import ops, recipes
 from diastole.compiler.importers.floating.graph import Builder, Operands, Value, axis_of
 from diastole.compiler.importers.floating.ops import InvalidError, require
 from diastole.compiler.importers.onnx.reader import text
@@ -95,6 +96,15 @@ class Node(Operands):
     def axis(self, default: int | None = None) -> int:
         """The attribute `axis`, as a dimension of the first operand."""
         return axis_of(self.integer("axis", default), self.x.rank)
+
+    def rows(self, position: int, indices: Value) -> Value:
+        """Rows of the table at `position`: an embedding lookup, if the host has the indices."""
+        table = self[position]
+        require(table.rank == 2 and table.size, "a table is not a matrix")
+        if isinstance(table.op, ops.Constant) and isinstance(indices.op, ops.Source):
+            label = f"Gather {self.b.layer}:{position}"
+            return self.b.node(ops.Embedding(table.op, label), indices)
+        return recipes.gather(self.b, table, 0, indices)
 
     def image(self) -> Value:
         """The first operand, channels-last."""

@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 from diastole.compiler.importers.floating.graph import Value
 from diastole.compiler.importers.floating.ops import Array, Shape
 from diastole.compiler.importers.floating.samples import Sample
+from diastole.compiler.importers.floating.state import Cache
 from diastole.compiler.importers.onnx import reader
 
 Result = tuple[Shape, str]
@@ -96,20 +97,41 @@ def run_in_sequence(
     model: onnx.ModelProto | Path,
     fixed: Mapping[str, Array],
     fed_back: Mapping[str, str],
+    caches: Mapping[str, Cache],
     samples: list[Sample],
 ) -> list[Sample] | None:
     """A whole model's outputs. `fixed` has the constant inputs, and each state's first value."""
 
     def run(session: Any) -> list[Sample]:
         names = [reader.text(output.name) for output in session.get_outputs()]
+        last_sides = {x.name: x.shape[-1] for x in session.get_inputs() if x.shape}
         given, runs = dict(fixed), []
-        for sample in samples:
-            inputs = {name: np.array(x, order="C") for name, x in {**given, **sample}.items()}
-            runs.append(dict(zip(names, session.run(None, inputs), strict=True)))
-            given |= {name: runs[-1][output] for output, name in fed_back.items()}
+        for number, sample in enumerate(samples):
+            inputs = {**given, **sample}
+            if caches:
+                inputs = _as_filled(inputs, caches, last_sides, number)
+            arrays = {name: np.array(x, order="C") for name, x in inputs.items()}
+            outputs = dict(zip(names, session.run(None, arrays), strict=True))
+            given |= {name: outputs[output] for output, name in fed_back.items()}
+            runs.append({k: y for k, y in outputs.items() if fed_back.get(k) not in caches})
         return runs
 
     return _attempt(model, run)
+
+
+def _as_filled(
+    inputs: Sample, caches: Mapping[str, Cache], last_sides: Mapping[str, object], run: int
+) -> Sample:
+    """The caches, and any mask over them, cut to the tokens so far, as a decoder is really run."""
+    cache = next(iter(caches.values()))
+    past = run % (cache.capacity // cache.step) * cache.step
+    cut = dict(inputs)
+    for name, x in inputs.items():
+        if name in caches:
+            cut[name] = x.take(range(past), caches[name].axis)
+        elif x.shape[-1:] == (cache.capacity,) and not isinstance(last_sides.get(name), int):
+            cut[name] = x[..., : past + cache.step]
+    return cut
 
 
 def fold(model: onnx.ModelProto) -> list[Array] | None:

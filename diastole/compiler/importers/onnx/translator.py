@@ -54,10 +54,7 @@ TRANSLATIONS: dict[str, Translation] = {
 _DOMAINS = {
     "": TRANSLATIONS,
     "ai.onnx": TRANSLATIONS,
-    # Its RotaryEmbedding has other operands than ONNX's.
-    "com.microsoft": {k: v for k, v in TRANSLATIONS.items() if k != "RotaryEmbedding"}
-    | fused.TRANSLATIONS
-    | attention.FUSED,
+    "com.microsoft": TRANSLATIONS | fused.TRANSLATIONS | attention.FUSED,
     **dict.fromkeys(
         ("qonnx.custom_op.general", "finn.custom_op.general", "onnx.brevitas"), quantized.QONNX
     ),

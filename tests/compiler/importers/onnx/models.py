@@ -44,6 +44,10 @@ class Net:
         self.initializers.append(numpy_helper.from_array(array, name))
         return name
 
+    def named(self, x, name):
+        self.nodes.append(helper.make_node("Identity", [x], [name]))
+        return name
+
     def __getattr__(self, kind):
         def add(*operands, results=1, domain="", **attributes):
             name = f"{kind}{len(self.nodes)}"
@@ -111,10 +115,17 @@ def assert_simulator_agrees(workload, inputs, hardware=SMALL):
         np.testing.assert_array_equal(simulated[name], expected)
 
 
+def without_empty(inputs):
+    return {name: x for name, x in inputs.items() if x.size}
+
+
 def worst_error(path, samples, **options):
     """The workload calibrated on `samples`, and the error of its worst output on them."""
     workload, oracle = import_onnx(path, calibrate=samples, **options), reference(path)
-    actual, expected = [run(workload, x) for x in samples], [oracle(x) for x in samples]
+    actual, expected = (
+        [run(workload, without_empty(x)) for x in samples],
+        [oracle(x) for x in samples],
+    )
     errors = [
         relative_error([y[name] for y in actual], [y[name] for y in expected])
         for name in expected[0]

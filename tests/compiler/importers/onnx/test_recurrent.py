@@ -98,10 +98,7 @@ def streaming(n):
     states = [n.input(1, 2, 7, name=f"{name}_in") for name in "hc"]
     y, h, c = layer(n, "LSTM", states=states, x=x)
     results = {"y": y, "h_out": h, "c_out": c, "line_out": n.Slice(window, [1], [3], [2])}
-    for name, result in results.items():
-        n.Identity(result)
-        n.nodes[-1].output[0] = name
-    return list(results)
+    return [n.named(result, name) for name, result in results.items()]
 
 
 @pytest.mark.parametrize(("activations", "limit"), [("int8", 0.03), ("int16", 0.01)])
