@@ -28,18 +28,21 @@ class CannotRunError(Exception):
     """LiteRT is missing, has no kernel for an operator, or fails on it."""
 
 
-def run_step(step: Step, operands: list[Array]) -> list[Array]:
-    """The results of a host step of the kind `tflite`."""
+def run_step(step: Step, operands: list[Array], state: dict[str, list[Array]]) -> list[Array]:
+    """The results of a host step of the kind `tflite`. Its variables are kept in `state`."""
     try:
-        return run(step.data.tobytes(), step.attributes, operands)
+        given = [*operands, *state.get(step.label, [])]
+        found = run(step.data.tobytes(), step.attributes, given)
     except CannotRunError as error:
         raise UserError(
             f"{step.label}: {error}. The model can still be timed: ask for no output."
         ) from error
+    state[step.label] = found[len(step.results) :]
+    return found[: len(step.results)]
 
 
 def run(contents: bytes, attributes: Mapping[str, Any], operands: list[Array]) -> list[Array]:
-    """The results of one operator of a file. State starts afresh, as in a new interpreter."""
+    """The results of a file's operator, and then its variables, which may follow `operands`."""
     if importlib.util.find_spec("ai_edge_litert") is None:
         raise CannotRunError(f"running it needs `{install_command('litert')}`")
     with _ONE_REQUEST_AT_A_TIME:

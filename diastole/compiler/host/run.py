@@ -19,12 +19,14 @@ def run_with_host(
     slots: Iterable[Declared],
     user_inputs: Mapping[str, npt.ArrayLike],
     accelerator: Accelerator,
+    state: dict[str, list[Array]] | None = None,
 ) -> dict[str, Array]:
     """The user's outputs for the user's inputs. `slots` are the accelerator's inputs.
 
     A host operator in the middle of a model cuts it, but the pieces stay one program. That program
     runs again whenever a step needs an output and some input has changed, and its last run has the
-    final value of every input.
+    final value of every input. The host's own operators keep their variables in `state`, which
+    starts empty; without it they start afresh.
     """
     fed = [port_of(slot) for slot in slots]
     if host is None:
@@ -35,7 +37,7 @@ def run_with_host(
             + "\n  ".join(obstacles)
         )
     values = check_inputs(host.inputs, user_inputs)
-    fed_names = {port.name for port in fed}
+    fed_names, kept = {port.name for port in fed}, {} if state is None else state
     computed: Mapping[str, Array] | None = None
 
     def fresh() -> Mapping[str, Array]:
@@ -46,7 +48,7 @@ def run_with_host(
 
     for step in host.steps:
         operands = [values[name] if name in values else fresh()[name] for name in step.operands]
-        for port, result in zip(step.results, _execute(step, operands), strict=True):
+        for port, result in zip(step.results, _execute(step, operands, kept), strict=True):
             values[port.name] = _fitted(step, port, result)
             if port.name in fed_names:
                 computed = None
@@ -54,11 +56,11 @@ def run_with_host(
     return {port.name: values[port.name].reshape(port.shape) for port in host.outputs}
 
 
-def _execute(step: Step, operands: list[Array]) -> list[Array]:
+def _execute(step: Step, operands: list[Array], state: dict[str, list[Array]]) -> list[Array]:
     if step.kind == "onnx":
         return onnx_runtime.run_step(step, operands)
     if step.kind == "tflite":
-        return litert.run_step(step, operands)
+        return litert.run_step(step, operands, state)
     values, dtype = operands[0], np.dtype(step.results[0].dtype)
     match step.kind:
         case "view":

@@ -33,8 +33,9 @@ class Step:
     dequantize  scale, zero_point             -        the scale may be nested lists that broadcast
     gather      [axis]                        table    the operand holds indices
     onnx        -                             model    serialized; its inputs in operand order
-    tflite      operator, operands, results,  model    the file, and indices into it
-                [subgraph]
+    tflite      operator, operands, results,  model    the file, and indices into it; each of
+                [subgraph, variables,                  the constants that it lacks is an index,
+                constants]                             a shape and its bytes in base 64
     opaque      reason                        -        cannot be executed
 
     A result is reshaped to its port. Attributes must be JSON values.

@@ -9,36 +9,53 @@ import numpy as np
 import numpy.typing as npt
 
 from diastole import dsl
-from diastole.compiler.quantized.layers import Pair, Quantized, settle
-from diastole.compiler.quantized.scales import INT8_RANGE, Grid, split
+from diastole.compiler.quantized.scales import INT8_RANGE, Grid, power_of_two
 from diastole.compiler.quantized.tables import INPUTS
+from diastole.compiler.quantized.values import NO_LIMITS, Pair, Quantized, rescale, settle
 
-_SUM_FRACTION_BITS = 20
-_SQUARE_FRACTION_BITS = 7
-
-
-def rescale(value: dsl.Operand, ratio: float, rounding: dsl.Rounding = dsl.TWICE) -> dsl.Value:
-    """`value * ratio`, with the multiplier that LiteRT takes."""
-    multiplier, shift = split(ratio)
-    return dsl.scale(value, int(multiplier), int(shift), rounding)
+_SUM_FRACTION_BITS = {dsl.i8: 20, dsl.i16: 15}
+_SQUARE_FRACTION_BITS = {dsl.i8: 7, dsl.i16: 0}
 
 
-def add(name: str, a: Quantized, b: Quantized, out: Grid, limits: Pair = INT8_RANGE) -> Quantized:
+def add(name: str, a: Quantized, b: Quantized, out: Grid, limits: Pair = NO_LIMITS) -> Quantized:
     return _aligned(name, a, b, out, limits, lambda x, y: x + y)
 
 
 def subtract(
-    name: str, a: Quantized, b: Quantized, out: Grid, limits: Pair = INT8_RANGE
+    name: str, a: Quantized, b: Quantized, out: Grid, limits: Pair = NO_LIMITS
 ) -> Quantized:
     return _aligned(name, a, b, out, limits, lambda x, y: x - y)
 
 
+def combine_by_shifts(
+    name: str,
+    a: Quantized,
+    b: Quantized,
+    out: Grid,
+    limits: Pair,
+    combine: Callable[[dsl.Value, dsl.Value], dsl.Value],
+) -> Quantized | None:
+    """The older sum or difference of int16, which rounds each operand to the result's grid first.
+
+    None unless every scale is a power of two.
+    """
+    first, second, last = (power_of_two(grid.scale) for grid in (a.grid, b.grid, out))
+    if first is None or second is None or last is None or max(first, second) != last:
+        return None
+    shifts = min(last - first, 31), min(last - second, 31)
+
+    def element(x: dsl.Value, y: dsl.Value) -> dsl.Value:
+        return settle(combine(*map(dsl.rounding_shift, (x, y), shifts)), out, limits)
+
+    return _pairwise(name, a, b, out, element)
+
+
 def squared_difference(name: str, a: Quantized, b: Quantized, out: Grid) -> Quantized:
-    return _aligned(name, a, b, out, INT8_RANGE, lambda x, y: (x - y) ** 2, power=2)
+    return _aligned(name, a, b, out, NO_LIMITS, lambda x, y: (x - y) ** 2, power=2)
 
 
 def multiply(
-    name: str, a: Quantized, b: Quantized, out: Grid, limits: Pair = INT8_RANGE
+    name: str, a: Quantized, b: Quantized, out: Grid, limits: Pair = NO_LIMITS
 ) -> Quantized:
     ratio = a.grid.scale * b.grid.scale / out.scale
     return _pairwise(name, a, b, out, lambda x, y: settle(rescale(x * y, ratio), out, limits))
@@ -67,7 +84,7 @@ def compare(
 
 
 def apply_table(name: str, x: Quantized, table: npt.ArrayLike, out: Grid) -> Quantized:
-    """`table[x + 128]`, for one of `quantized_tables`. A mere offset and clamp needs no table."""
+    """`table[x + 128]`, for one of `tables`. A mere offset and clamp needs no table."""
     entries = np.asarray(table, np.int64)
     if np.array_equal(entries, INPUTS):
         return Quantized(x.tensor, out)
@@ -94,7 +111,7 @@ def _pairwise(
     def element(x: dsl.Value, y: dsl.Value) -> dsl.Value:
         return function(x - a.grid.zero_point, y - b.grid.zero_point)
 
-    return Quantized(dsl.elementwise(name, dsl.i8, element, a.tensor, b.tensor), out)
+    return Quantized(dsl.elementwise(name, out.dtype, element, a.tensor, b.tensor), out)
 
 
 def _aligned(
@@ -107,12 +124,12 @@ def _aligned(
     power: int = 1,
 ) -> Quantized:
     """Bring both operands to one fine scale, combine them to that scale's `power`, requantize."""
-    bits = _SUM_FRACTION_BITS if power == 1 else _SQUARE_FRACTION_BITS
+    bits = (_SUM_FRACTION_BITS if power == 1 else _SQUARE_FRACTION_BITS)[out.dtype]
     common = 2 * max(a.grid.scale, b.grid.scale)
     ratio = common**power / (2.0 ** (bits * power) * out.scale)
 
     def fine(value: dsl.Value, scale: float) -> dsl.Value:
-        if 2 * scale == common:
+        if 2 * scale == common and bits:
             return value * (1 << (bits - 1))
         return rescale(value << bits, scale / common)
 

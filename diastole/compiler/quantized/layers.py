@@ -1,59 +1,31 @@
 """Quantized layers with weights, bit-exact with LiteRT's reference kernels.
 
-Activations are int8 and channels-last. Each function takes the name of its result first.
+Activations are int8 or int16, and channels-last. Each function takes the name of its result first.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-import numpy.typing as npt
 
 from diastole import dsl
 from diastole.compiler.dsl.diagnostics import refusal
-from diastole.compiler.dsl.ranges import narrowest_type
+from diastole.compiler.quantized.accumulation import Accumulation, Scaling
 from diastole.compiler.quantized.movement import crop
 from diastole.compiler.quantized.scales import (
-    INT8_RANGE,
     Grid,
-    Reals,
-    split,
-    split_for_one_rounding,
 )
-
-Pair = tuple[int, int]
-Reader = Callable[..., dsl.Operand]
-"""Gives a value for the indices of some channel dimensions."""
-
-
-@dataclass(frozen=True)
-class Quantized:
-    """An int8 tensor and what its values mean."""
-
-    tensor: dsl.Tensor
-    grid: Grid
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.tensor.shape
-
-    def centred(self, *position: dsl.Operand) -> dsl.Value:
-        """An element less the zero point, and zero outside the tensor."""
-        return self.tensor.padded(self.grid.zero_point)[position] - self.grid.zero_point
-
-
-@dataclass(frozen=True)
-class Weights:
-    """int8 weights. Scales and zero points are single, or one for each output channel."""
-
-    tensor: dsl.Tensor
-    scales: npt.ArrayLike
-    zero_points: npt.ArrayLike = 0
-    bias: dsl.Tensor | None = None
-    """One int32 for each output channel, in steps of the input's scale times the weights'."""
+from diastole.compiler.quantized.values import (
+    NO_LIMITS,
+    Pair,
+    Quantized,
+    Reader,
+    Weights,
+    parameter,
+    reshaped,
+)
 
 
 @dataclass(frozen=True)
@@ -87,8 +59,8 @@ class Window:
         if not isinstance(self.padding, str):
             before, total = self.padding[side][0], sum(self.padding[side])
         else:
-            total = max((extent - 1) // stride * stride + reach - extent, 0)
-            total *= self.padding == "same"
+            needed = max((extent - 1) // stride * stride + reach - extent, 0)
+            total = needed if self.padding == "same" else 0
             before = total // 2
         if reach > extent + total:
             raise refusal(f"A window {reach} wide does not fit an input {extent + total} wide.")
@@ -116,8 +88,8 @@ def conv2d(
     weights: Weights,
     window: Window,
     out: Grid,
-    limits: Pair = INT8_RANGE,
-    rounding: dsl.Rounding = dsl.TWICE,
+    limits: Pair = NO_LIMITS,
+    scaling: Scaling = Scaling.TWO_ROUNDINGS,
 ) -> Quantized:
     """Weights are (filters, height, width, channels); fewer channels than `x` has make groups."""
     rows, columns = window.over(x.shape)
@@ -128,12 +100,15 @@ def conv2d(
     channels = (filters,) if groups == 1 else (groups, filters // groups)
     w = reshaped(weights.tensor, (*channels, *size, depth))
     zero = parameter(f"{name}_zero_points", weights.zero_points, channels)
-    finish = _requantizer(name, x, weights, channels, out, limits, rounding)
-    r, s, c = rows.tap, columns.tap, dsl.axis(depth, "c")
+    sums = Accumulation(name, x.grid, weights, channels, out, limits, scaling)
+    r, s = rows.tap, columns.tap
 
     def element(n: dsl.Axis, p: dsl.Axis, q: dsl.Axis, *k: dsl.Axis) -> dsl.Operand:
-        pixel = x.centred(n, rows.at(p), columns.at(q), c if groups == 1 else k[0] * depth + c)
-        return finish(dsl.sum(pixel * (w[(*k, r, s, c)] - zero(*k)), (r, s, c), wrap=True), *k)
+        def factors(c: dsl.Operand) -> tuple[dsl.Value, dsl.Value]:
+            pixel = x.centred(n, rows.at(p), columns.at(q), c if groups == 1 else k[0] * depth + c)
+            return pixel, w[(*k, r, s, c)] - zero(*k)
+
+        return sums.result(factors, (r, s), depth, k)
 
     return _feature_map(name, (x.shape[0], rows.count, columns.count), channels, element, out)
 
@@ -144,8 +119,8 @@ def depthwise_conv2d(
     weights: Weights,
     window: Window,
     out: Grid,
-    limits: Pair = INT8_RANGE,
-    rounding: dsl.Rounding = dsl.TWICE,
+    limits: Pair = NO_LIMITS,
+    scaling: Scaling = Scaling.TWO_ROUNDINGS,
 ) -> Quantized:
     """Weights are (height, width, channels * multiplier), perhaps with a 1 in front."""
     rows, columns = window.over(x.shape)
@@ -154,13 +129,15 @@ def depthwise_conv2d(
         raise _mismatch(x, weights)
     channels = (filters,) if filters == x.shape[3] else (x.shape[3], filters // x.shape[3])
     w = reshaped(weights.tensor, (*window.size, *channels))
+    if weights.values is not None:
+        weights = replace(weights, values=weights.values.reshape(-1, filters).T)
     zero = parameter(f"{name}_zero_points", weights.zero_points, channels)
-    finish = _requantizer(name, x, weights, channels, out, limits, rounding)
+    sums = Accumulation(name, x.grid, weights, channels, out, limits, scaling)
     r, s = rows.tap, columns.tap
 
     def element(n: dsl.Axis, p: dsl.Axis, q: dsl.Axis, *k: dsl.Axis) -> dsl.Operand:
         pixel = x.centred(n, rows.at(p), columns.at(q), k[0])
-        return finish(dsl.sum(pixel * (w[(r, s, *k)] - zero(*k)), (r, s), wrap=True), *k)
+        return sums.result(lambda _: (pixel, w[(r, s, *k)] - zero(*k)), (r, s), 0, k)
 
     return _feature_map(name, (x.shape[0], rows.count, columns.count), channels, element, out)
 
@@ -169,7 +146,7 @@ def _feature_map(
     name: str, places: tuple[int, ...], channels: tuple[int, ...], element: Reader, out: Grid
 ) -> Quantized:
     """`element` at each place and channel, with the channel dimensions merged."""
-    result = dsl.compute(name, (*places, *channels), dsl.i8, element)
+    result = dsl.compute(name, (*places, *channels), out.dtype, element)
     return Quantized(reshaped(result, (*places, math.prod(channels))), out)
 
 
@@ -181,8 +158,8 @@ def transposed_conv2d(
     before: Pair,
     size: Pair,
     out: Grid,
-    limits: Pair = INT8_RANGE,
-    rounding: dsl.Rounding = dsl.TWICE,
+    limits: Pair = NO_LIMITS,
+    scaling: Scaling = Scaling.TWO_ROUNDINGS,
 ) -> Quantized:
     """Input row `i` and tap `r` add to output row `i * stride + r - before`, of `size[0]` rows.
 
@@ -194,7 +171,6 @@ def transposed_conv2d(
     filters, height, width, depth = weights.tensor.shape
     down, across = Window((height, width), strides).strides
     r, s = dsl.axis(-(-height // down), "r"), dsl.axis(-(-width // across), "s")
-    c = dsl.axis(depth, "c")
     zero = parameter(f"{name}_zero_points", weights.zero_points, (filters,))
 
     def tap(
@@ -208,19 +184,22 @@ def transposed_conv2d(
 
     shape = (down, across, filters, r.extent, s.extent, depth)
     phases = dsl.compute(f"{name}_phases", shape, dsl.i8, tap)
-    finish = _requantizer(name, x, weights, (filters,), out, limits, rounding)
+    sums = Accumulation(name, x.grid, weights, (filters,), out, limits, scaling)
     (top, skip_rows), (left, skip_columns) = divmod(before[0], down), divmod(before[1], across)
     rows, columns = -(-(size[0] + skip_rows) // down), -(-(size[1] + skip_columns) // across)
 
     def element(
         n: dsl.Axis, p: dsl.Axis, a: dsl.Axis, q: dsl.Axis, b: dsl.Axis, k: dsl.Axis
     ) -> dsl.Operand:
-        pixel = x.centred(n, p + r + (top + 1 - r.extent), q + s + (left + 1 - s.extent), c)
-        total = dsl.sum(pixel * (phases[a, b, k, r, s, c] - zero(k)), (r, s, c), wrap=True)
-        return finish(total, k)
+        row, column = p + r + (top + 1 - r.extent), q + s + (left + 1 - s.extent)
+
+        def factors(c: dsl.Operand) -> tuple[dsl.Value, dsl.Value]:
+            return x.centred(n, row, column, c), phases[a, b, k, r, s, c] - zero(k)
+
+        return sums.result(factors, (r, s), depth, (k,))
 
     batch = x.shape[0]
-    whole = dsl.compute(name, (batch, rows, down, columns, across, filters), dsl.i8, element)
+    whole = dsl.compute(name, (batch, rows, down, columns, across, filters), out.dtype, element)
     whole = reshaped(whole, (batch, rows * down, columns * across, filters))
     result = crop(
         f"{name}_cropped", whole, (0, skip_rows, skip_columns, 0), (batch, *size, filters)
@@ -233,8 +212,8 @@ def fully_connected(
     x: Quantized,
     weights: Weights,
     out: Grid,
-    limits: Pair = INT8_RANGE,
-    rounding: dsl.Rounding = dsl.ONCE,
+    limits: Pair = NO_LIMITS,
+    scaling: Scaling = Scaling.FLOAT64,
 ) -> Quantized:
     """Weights are (units, depth). `x` is read as rows of that depth, giving (rows, units)."""
     if weights.tensor.ndim != 2 or x.tensor.size % weights.tensor.shape[1]:
@@ -242,14 +221,15 @@ def fully_connected(
     units, depth = weights.tensor.shape
     rows = Quantized(reshaped(x.tensor, (x.tensor.size // depth, depth)), x.grid)
     zero = parameter(f"{name}_zero_points", weights.zero_points, (units,))
-    finish = _requantizer(name, x, weights, (units,), out, limits, rounding)
-    c = dsl.axis(depth, "c")
+    sums = Accumulation(name, x.grid, weights, (units,), out, limits, scaling)
 
     def element(n: dsl.Axis, k: dsl.Axis) -> dsl.Operand:
-        products = rows.centred(n, c) * (weights.tensor[k, c] - zero(k))
-        return finish(dsl.sum(products, c, wrap=True), k)
+        def factors(c: dsl.Operand) -> tuple[dsl.Value, dsl.Value]:
+            return rows.centred(n, c), weights.tensor[k, c] - zero(k)
 
-    return Quantized(dsl.compute(name, (rows.shape[0], units), dsl.i8, element), out)
+        return sums.result(factors, (), depth, (k,))
+
+    return Quantized(dsl.compute(name, (rows.shape[0], units), out.dtype, element), out)
 
 
 def batch_matmul(
@@ -258,8 +238,8 @@ def batch_matmul(
     weights: Weights,
     out: Grid,
     transposed: tuple[bool, bool] = (False, False),
-    limits: Pair = INT8_RANGE,
-    rounding: dsl.Rounding = dsl.TWICE,
+    limits: Pair = NO_LIMITS,
+    scaling: Scaling = Scaling.TWO_ROUNDINGS,
 ) -> Quantized:
     """`x @ weights` as in NumPy, after swapping the last two dimensions of those `transposed`.
 
@@ -275,87 +255,18 @@ def batch_matmul(
     if depth != inner:
         raise _mismatch(x, weights)
     zero = parameter(f"{name}_zero_points", weights.zero_points, (columns,))
-    finish = _requantizer(name, x, weights, (columns,), out, limits, rounding)
-    c = dsl.axis(depth, "c")
+    sums = Accumulation(name, x.grid, weights, (columns,), out, limits, scaling)
 
     def element(*position: dsl.Axis) -> dsl.Operand:
         *outer, i, j = position
-        a = dsl.broadcast_read(x.tensor, (*outer, *(i, c)[::first])) - x.grid.zero_point
-        b = dsl.broadcast_read(w, (*outer, *(c, j)[::second])) - zero(j)
-        return finish(dsl.sum(a * b, c, wrap=True), j)
 
-    return Quantized(dsl.compute(name, (*batch, rows, columns), dsl.i8, element), out)
+        def factors(c: dsl.Operand) -> tuple[dsl.Value, dsl.Value]:
+            a = dsl.broadcast_read(x.tensor, (*outer, *(i, c)[::first])) - x.grid.zero_point
+            return a, dsl.broadcast_read(w, (*outer, *(c, j)[::second])) - zero(j)
 
+        return sums.result(factors, (), depth, (j,))
 
-def parameter(name: str, values: npt.ArrayLike, shape: tuple[int, ...]) -> Reader:
-    """Integers by channel: a literal if all are equal, or else the narrowest constant."""
-    array = np.asarray(values)
-    low, high = int(array.min()), int(array.max())
-    if array.size not in (1, np.prod(shape)):
-        raise refusal(f"{name!r} has {array.size} values for {np.prod(shape)} channels.")
-    if low == high:
-        return lambda *_: low
-    stored = dsl.constant(array.reshape(shape), narrowest_type((low, high)), name=name)
-    return lambda *channel: stored[channel]
-
-
-def settle(steps: dsl.Value, out: Grid, limits: Pair = INT8_RANGE) -> dsl.Value:
-    """Steps from zero as a stored value. Storing saturates, so only tighter limits clamp."""
-    value = steps + out.zero_point
-    value = dsl.maximum(value, limits[0]) if limits[0] > INT8_RANGE[0] else value
-    return dsl.minimum(value, limits[1]) if limits[1] < INT8_RANGE[1] else value
-
-
-def reshaped(tensor: dsl.Tensor, shape: tuple[int, ...]) -> dsl.Tensor:
-    return tensor if tensor.shape == shape else dsl.reshape(tensor, shape)
-
-
-def _requantizer(
-    name: str,
-    x: Quantized,
-    weights: Weights,
-    channels: tuple[int, ...],
-    out: Grid,
-    limits: Pair,
-    rounding: dsl.Rounding,
-) -> Reader:
-    """A function from a sum of products and its channel to the stored result."""
-    ratios = x.grid.scale * np.asarray(weights.scales, np.float64).reshape(-1) / out.scale
-    bias = None if weights.bias is None else reshaped(weights.bias, channels)
-    fitted = split_for_one_rounding(ratios) if rounding is dsl.ONCE else split(ratios)
-    if fitted is None and ratios.max() < 0.5:
-        scaled = _wide_scaler(name, ratios, channels)
-    else:
-        multipliers, shifts = fitted or split(ratios)
-        multiplier = parameter(f"{name}_multipliers", multipliers, channels)
-        shift = parameter(f"{name}_shifts", shifts, channels)
-
-        def scaled(total: dsl.Value, k: tuple[dsl.Axis, ...]) -> dsl.Value:
-            return dsl.scale(total, multiplier(*k), shift(*k), rounding)
-
-    return lambda total, *k: settle(scaled(total + (bias[k] if bias else 0), k), out, limits)
-
-
-def _wide_scaler(
-    name: str, ratios: Reals, channels: tuple[int, ...]
-) -> Callable[[dsl.Value, tuple[dsl.Axis, ...]], dsl.Value]:
-    """One rounding with a 62-bit multiplier, for the rare ratio that 31 bits get wrong."""
-    fractions, exponents = np.frexp(np.maximum(ratios, 2.0**-40))
-    # A float64 product that is half a unit of its last place below a tie rounds to the tie.
-    wide = (fractions * 2.0**62).astype(np.int64) + (1 << 8)
-    upper = parameter(f"{name}_multipliers", wide >> 31, channels)
-    lower = parameter(f"{name}_remainders", wide & ((1 << 31) - 1), channels)
-    shift = parameter(f"{name}_shifts", -exponents, channels)
-
-    def scaled(total: dsl.Value, k: tuple[dsl.Axis, ...]) -> dsl.Value:
-        size = abs(total)
-        low_word = ((size * upper(*k)) & ((1 << 31) - 1)) + dsl.scale(
-            size, lower(*k), 31, dsl.FLOOR
-        )
-        high_word = dsl.scale(size, upper(*k), 31, dsl.FLOOR) + (low_word < 0)
-        return dsl.scale(high_word, (total >> 31) | 1, shift(*k), dsl.ONCE)
-
-    return scaled
+    return Quantized(dsl.compute(name, (*batch, rows, columns), out.dtype, element), out)
 
 
 def _mismatch(x: Quantized, weights: Weights) -> Exception:

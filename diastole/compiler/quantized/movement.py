@@ -1,6 +1,7 @@
 """Operators that move integers without changing them, and bilinear resizing."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -103,10 +104,26 @@ def take(name: str, x: dsl.Tensor, dimension: int, indices: npt.ArrayLike) -> ds
     return dsl.compute(name, along(wanted.size, x.shape), x.dtype, element)
 
 
+def take_points(name: str, x: dsl.Tensor, indices: dsl.Tensor, batch_rank: int) -> dsl.Tensor:
+    """`x[i, j, ...]` for each row `i, j` of `indices`. Both may start with the same batch.
+
+    An index out of range takes the nearest one.
+    """
+    sides = x.shape[: batch_rank + indices.shape[-1]]
+
+    def flat(*at: dsl.Axis) -> dsl.Operand:
+        listed = enumerate(sides[batch_rank:])
+        point = [*at[:batch_rank], *(dsl.clamp(indices[(*at, d)], 0, e - 1) for d, e in listed)]
+        return sum(index * math.prod(sides[d + 1 :]) for d, index in enumerate(point))
+
+    positions = dsl.compute(f"{name}_positions", indices.shape[:-1], dsl.i32, flat)
+    return dsl.gather(dsl.reshape(x, (-1, *x.shape[len(sides) :])), positions, name=name)
+
+
 def resize_bilinear(
     name: str, x: dsl.Tensor, rows: Values, columns: Values, *, unsigned: bool = False
 ) -> dsl.Tensor:
-    """Sample NHWC int8 at positions with `POSITION_BITS` fraction bits, clamped to the edges.
+    """Sample NHWC at positions with `POSITION_BITS` fraction bits, clamped to the edges.
 
     Ties go away from zero, or up if `unsigned`.
     """
@@ -121,12 +138,18 @@ def resize_bilinear(
         n: dsl.Axis, p: dsl.Axis, a: dsl.Axis, q: dsl.Axis, b: dsl.Axis, c: dsl.Axis
     ) -> dsl.Value:
         cell = taps[n, p * down.step + r, q * across.step + s, c] - origin
-        total = dsl.sum(cell * dsl.broadcast_read(weights, (p, a, r, q, b, s)), (r, s), wrap=True)
-        return dsl.rounding_shift(total, 2 * POSITION_BITS) + origin
+        weight = dsl.broadcast_read(weights, (p, a, r, q, b, s))
+        if x.dtype is dsl.i8:
+            total = dsl.sum(cell * weight, (r, s), wrap=True)
+            return dsl.rounding_shift(total, 2 * POSITION_BITS) + origin
+        # The sum has 36 bits. Of its lowest 8, rounding needs to know only whether any is set.
+        high, low = (dsl.sum(part * weight, (r, s), wrap=True) for part in (cell >> 8, cell & 255))
+        total = (high + (low >> 8)) * 2 + ((low & 255) != 0)
+        return dsl.rounding_shift(total, 2 * POSITION_BITS - 7)
 
     batch, depth = x.shape[0], x.shape[3]
     shape = (batch, down.count, down.phases, across.count, across.phases, depth)
-    whole = dsl.compute(name, shape, dsl.i8, element)
+    whole = dsl.compute(name, shape, x.dtype, element)
     whole = dsl.reshape(whole, (batch, down.count * down.phases, -1, depth))
     size = (batch, rows.size, columns.size, depth)
     return crop(f"{name}_cropped", whole, (0, down.skip, across.skip, 0), size)

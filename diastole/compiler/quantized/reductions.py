@@ -8,47 +8,49 @@ import numpy as np
 from diastole import dsl
 from diastole.compiler.dsl.diagnostics import refusal
 from diastole.compiler.dsl.evaluate import evaluate
-from diastole.compiler.quantized.layers import (
-    Pair,
-    Quantized,
-    Sweep,
-    Window,
-    parameter,
-    reshaped,
-    settle,
-)
+from diastole.compiler.quantized.layers import Sweep, Window
 from diastole.compiler.quantized.scales import INT8_RANGE, Grid, split
 from diastole.compiler.quantized.tables import (
     INPUTS,
     softmax_arguments,
     softmax_exponentials,
 )
+from diastole.compiler.quantized.values import (
+    NO_LIMITS,
+    Pair,
+    Quantized,
+    parameter,
+    reshaped,
+    settle,
+)
 from diastole.dsa.fixed import INT32_MAX, Values
 
 PROBABILITIES = Grid(1 / 256, -128)
+FINE_PROBABILITIES = Grid(1 / 65536, -32768, dsl.i16)
 LOG_PROBABILITIES = Grid(1 / 16, 127)
 UNIT_VECTORS = Grid(1 / 128, 0)
 _SUM_INTEGER_BITS = 12
+_MOST_POOLED_INT16 = 1 << 13
 _MOST_POOLED_PLACES = 1 << 24
 """Each place of an average pool has its own count of cells, worked out in advance."""
 
 Reducer = Callable[[dsl.Value, tuple[dsl.Axis, ...]], dsl.Operand]
 
 
-def max_pool(name: str, x: Quantized, window: Window, limits: Pair = INT8_RANGE) -> Quantized:
+def max_pool(name: str, x: Quantized, window: Window, limits: Pair = NO_LIMITS) -> Quantized:
     rows, columns = window.over(x.shape)
-    padded = x.tensor.padded(INT8_RANGE[0])
+    padded = x.tensor.padded(x.tensor.dtype.low)
 
     def element(n: dsl.Axis, p: dsl.Axis, q: dsl.Axis, c: dsl.Axis) -> dsl.Value:
         greatest = dsl.max(padded[n, rows.at(p), columns.at(q), c], (rows.tap, columns.tap))
-        return settle(greatest, Grid(1), limits)
+        return settle(greatest, Grid(1, 0, x.tensor.dtype), limits)
 
     shape = (x.shape[0], rows.count, columns.count, x.shape[3])
-    return Quantized(dsl.compute(name, shape, dsl.i8, element), x.grid)
+    return Quantized(dsl.compute(name, shape, x.tensor.dtype, element), x.grid)
 
 
 def average_pool(
-    name: str, x: Quantized, window: Window, limits: Pair = INT8_RANGE, *, unsigned: bool = False
+    name: str, x: Quantized, window: Window, limits: Pair = NO_LIMITS, *, unsigned: bool = False
 ) -> Quantized:
     """The mean of the cells inside the input. Ties go away from zero, or up if `unsigned`."""
     rows, columns = window.over(x.shape)
@@ -57,14 +59,16 @@ def average_pool(
             f"{name!r} pools {places:,} places, over the limit of {_MOST_POOLED_PLACES:,}."
         )
     counts = np.outer(_cells_inside(rows, x.shape[1]), _cells_inside(columns, x.shape[2]))
-    # Rounded up, the reciprocal is exact for every sum while 2 * 256 * count**2 < 2**shift.
-    shifts = 29 + np.frexp(counts)[1].astype(np.int64)
-    if 512 * int(counts.max()) ** 2 < 1 << int(shifts.min()):
+    # Rounded up, the reciprocal is exact for every sum while 2 * span * count**2 < 2**shift.
+    shifts, span = 29 + np.frexp(counts)[1].astype(np.int64), -2 * x.tensor.dtype.low
+    if x.tensor.dtype is dsl.i16 and counts.max() >= _MOST_POOLED_INT16:
+        raise refusal(f"{name!r} averages {_MOST_POOLED_INT16:,} int16 or more. Use a mean.")
+    if 2 * span * int(counts.max()) ** 2 < 1 << int(shifts.min()):
         shifts = shifts.min()
     multiplier = parameter(f"{name}_reciprocals", -(-(1 << shifts) // counts), counts.shape)
     shift = parameter(f"{name}_shifts", shifts, counts.shape)
     origin = INT8_RANGE[0] if unsigned else 0
-    cells = Quantized(x.tensor, Grid(x.grid.scale, origin))
+    cells = Quantized(x.tensor, Grid(x.grid.scale, origin, x.tensor.dtype))
 
     def element(n: dsl.Axis, p: dsl.Axis, q: dsl.Axis, c: dsl.Axis) -> dsl.Value:
         cell = cells.centred(n, rows.at(p), columns.at(q), c)
@@ -72,7 +76,7 @@ def average_pool(
         return settle(dsl.scale(total, multiplier(p, q), shift(p, q), dsl.ONCE), cells.grid, limits)
 
     shape = (x.shape[0], rows.count, columns.count, x.shape[3])
-    return Quantized(dsl.compute(name, shape, dsl.i8, element), x.grid)
+    return Quantized(dsl.compute(name, shape, x.tensor.dtype, element), x.grid)
 
 
 def reduce(
@@ -108,11 +112,13 @@ def mean(name: str, x: Quantized, dimensions: Iterable[int], out: Grid) -> Quant
 
 
 def position_of_extreme(name: str, x: dsl.Tensor, dimension: int, *, least: bool) -> dsl.Tensor:
-    """The first position of the greatest or least int8, as int32. The dimension stays, as 1."""
+    """The first position of the greatest or least value, as int32. The dimension stays, as 1."""
     last = x.shape[dimension] - 1
-    bits = last.bit_length()
-    if bits > 23:
-        raise refusal(f"{name!r} searches {last + 1:,} values, and the most is {1 << 23:,}.")
+    bits, spare_bits = last.bit_length(), 31 - 8 * x.dtype.size_bytes
+    if bits > spare_bits:
+        raise refusal(
+            f"{name!r} searches {last + 1:,} values, and the most is {1 << spare_bits:,}."
+        )
 
     def reducer(value: dsl.Value, axes: tuple[dsl.Axis, ...]) -> dsl.Value:
         return dsl.min(value * ((1 if least else -1) << bits) + axes[0], axes) & ((1 << bits) - 1)
@@ -120,8 +126,8 @@ def position_of_extreme(name: str, x: dsl.Tensor, dimension: int, *, least: bool
     return reduce(name, x, [dimension], reducer, dsl.i32)
 
 
-def softmax(name: str, x: Quantized, beta: float = 1.0) -> Quantized:
-    """Softmax over the last dimension, on the grid `PROBABILITIES`."""
+def softmax(name: str, x: Quantized, beta: float = 1.0, out: Grid = PROBABILITIES) -> Quantized:
+    """Softmax of int8 over the last dimension, on `PROBABILITIES` or `FINE_PROBABILITIES`."""
     if not 0 < beta < math.inf:
         raise refusal(f"The beta of softmax must be positive, not {beta}.")
     rows = _as_rows(x.tensor)
@@ -132,17 +138,16 @@ def softmax(name: str, x: Quantized, beta: float = 1.0) -> Quantized:
 
     zeros = by_row("zeros", lambda n: dsl.leading_zeros(sums[n]))
     inverse = by_row("inverse", lambda n: _reciprocal(sums[n] << (zeros[n] - 1)))
-    # 31 bits for the product, 23 from 31 fraction bits to 8, and the sum's bits above one.
-    shift = by_row("shift", lambda n: dsl.minimum(31 + 23 + _SUM_INTEGER_BITS - zeros[n], 63))
+    # 31 bits for the product, from 31 fraction bits to the result's, and the sum's bits above one.
+    bits = 31 + (31 - 8 * out.dtype.size_bytes) + _SUM_INTEGER_BITS
+    shift = by_row("shift", lambda n: dsl.minimum(bits - zeros[n], 63))
     result = dsl.compute(
         name,
         rows.shape,
-        dsl.i8,
-        lambda n, k: settle(
-            dsl.scale(powers[n, k], inverse[n], shift[n], dsl.TWICE), PROBABILITIES
-        ),
+        out.dtype,
+        lambda n, k: settle(dsl.scale(powers[n, k], inverse[n], shift[n], dsl.TWICE), out),
     )
-    return Quantized(reshaped(result, x.shape), PROBABILITIES)
+    return Quantized(reshaped(result, x.shape), out)
 
 
 def log_softmax(name: str, x: Quantized) -> Quantized:
@@ -171,10 +176,10 @@ def l2_normalize(name: str, x: Quantized, *, unsigned: bool = False) -> Quantize
         dsl.i32,
         lambda n: dsl.sum(rows.centred(n, c) ** 2, c, wrap=True),
     )
-    multiplier = dsl.elementwise(f"{name}_root", dsl.i32, _root_multiplier, squares)
+    multiplier = dsl.elementwise(f"{name}_root", dsl.i32, root_multiplier, squares)
     # The kernel for uint8 applies the result's 7 fraction bits before it rounds, not after.
     early, late = (7, 0) if unsigned else (0, 7)
-    shift = dsl.elementwise(f"{name}_shift", dsl.i8, lambda t: _root_shift(t) - late, squares)
+    shift = dsl.elementwise(f"{name}_shift", dsl.i8, lambda t: root_shift(t) - late, squares)
     result = dsl.compute(
         name,
         rows.shape,
@@ -190,7 +195,7 @@ def reciprocal_root_table(source: Grid, out: Grid) -> Values:
     multiplier, shift = map(int, split(1 / (math.sqrt(source.scale) * out.scale)))
 
     def entry(steps: dsl.Value) -> dsl.Value:
-        root = dsl.scale(1, _root_multiplier(steps), _root_shift(steps) - fraction_bits, dsl.TWICE)
+        root = dsl.scale(1, root_multiplier(steps), root_shift(steps) - fraction_bits, dsl.TWICE)
         result = dsl.scale(root, multiplier, min(shift + fraction_bits, 63), dsl.TWICE)
         return dsl.select(steps > 0, settle(result, out), INT8_RANGE[1])
 
@@ -286,8 +291,8 @@ def _root_pairs(value: dsl.Value) -> dsl.Value:
     return ((dsl.leading_zeros(dsl.maximum(value, 1)) - 1) >> 1) - 1
 
 
-def _root_multiplier(value: dsl.Value) -> dsl.Value:
-    """With `_root_shift`, `1 / sqrt(value)`: five Newton steps with 28 fraction bits."""
+def root_multiplier(value: dsl.Value) -> dsl.Value:
+    """With `root_shift`, `1 / sqrt(value)`: five Newton steps with 28 fraction bits."""
     normal = dsl.scale(value, 1 << 28, 29 - 2 * _root_pairs(value), dsl.FLOOR)
     half = dsl.rounding_shift(normal, 1)
     x: dsl.Operand = 1 << 28
@@ -297,5 +302,5 @@ def _root_multiplier(value: dsl.Value) -> dsl.Value:
     return dsl.select(value > 1, dsl.high_multiply(x, round(math.sqrt(0.5) * 2**31)), INT32_MAX)
 
 
-def _root_shift(value: dsl.Value) -> dsl.Value:
+def root_shift(value: dsl.Value) -> dsl.Value:
     return dsl.select(value > 1, 42 - _root_pairs(value), 31)

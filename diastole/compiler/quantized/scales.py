@@ -1,10 +1,12 @@
 """Real scales as the integer multipliers and shifts of LiteRT's reference kernels."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import numpy.typing as npt
 
+from diastole import dsl
 from diastole.dsa import fixed
 from diastole.dsa.fixed import Rounding, Values
 
@@ -18,22 +20,30 @@ class Grid:
 
     scale: float
     zero_point: int = 0
+    dtype: dsl.DType = dsl.i8
 
-    def quantize(self, real: float) -> int:
-        """The nearest int8, worked out in float32 as LiteRT does."""
+    def quantize(self, reals: npt.ArrayLike) -> Values:
+        """The nearest stored values, worked out in float32 as LiteRT does."""
         with np.errstate(over="ignore"):
-            steps = round_away(np.float32(real) / np.float32(self.scale))
-        return int(np.clip(steps + self.zero_point, *INT8_RANGE))
+            steps = round_away(np.asarray(reals, np.float32) / np.float32(self.scale))
+        stored = np.clip(np.nan_to_num(steps) + self.zero_point, self.dtype.low, self.dtype.high)
+        return np.asarray(stored, np.int64)
 
     def limits(self, low: float = -np.inf, high: float = np.inf) -> tuple[int, int]:
         """The clamp of an activation that keeps real values from `low` to `high`."""
-        return self.quantize(low), self.quantize(high)
+        return int(self.quantize(low)), int(self.quantize(high))
 
 
 def round_away(reals: npt.ArrayLike) -> Reals:
     """C's `round`: to nearest, with ties away from zero."""
     values = np.asarray(reals, np.float64)
     return np.asarray(np.trunc(values + np.copysign(np.nextafter(0.5, 0), values)))
+
+
+def power_of_two(scale: float) -> int | None:
+    """The exponent of a scale that is a power of two, as nearly as LiteRT asks."""
+    exponent = round(math.log2(scale)) if scale > 0 else None
+    return exponent if exponent is not None and abs(math.log2(scale) - exponent) < 1e-3 else None
 
 
 def split(ratio: npt.ArrayLike) -> tuple[Values, Values]:

@@ -15,8 +15,9 @@ from diastole.compiler.importers.floating.ops import (
     replaced,
     require,
 )
-from diastole.compiler.importers.tflite.node import MAX_LISTED_POSITIONS, Node, V
-from diastole.compiler.importers.tflite.reader import Array
+from diastole.compiler.importers.tflite.model import Array
+from diastole.compiler.importers.tflite.node import MAX_LISTED_POSITIONS, Node
+from diastole.compiler.importers.tflite.translation import V
 from diastole.compiler.quantized.scales import round_away
 
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
@@ -105,12 +106,6 @@ def _mirror_pad(node: Node[V]) -> V:
     return x
 
 
-def _concatenation(node: Node[V]) -> V:
-    if node.option("fused_activation_function"):
-        raise UnsupportedError("LiteRT defines no fused activation for it")
-    return node.concatenate(node.parts(), node.option("axis"))
-
-
 def _pack(node: Node[V]) -> V:
     axis = axis_of(node.option("axis"), len(node.shape(0)) + 1)
     return node.concatenate([node.reshape(x, _expanded(x.shape, axis)) for x in node.parts()], axis)
@@ -179,12 +174,6 @@ def _reverse(node: Node[V]) -> V:
     shape = node.shape(0)
     flipped = [d for d in (axis_of(d, len(shape)) for d in node.integers(1)) if shape[d] > 1]
     return node.crop(node[0], [range(e)[:: -1 if d in flipped else 1] for d, e in enumerate(shape)])
-
-
-def gather_fixed(node: Node[V], table: V, indices: Array) -> V:
-    axis = axis_of(node.option("axis"), len(table.shape))
-    taken = node.take(table, axis, indices.reshape(-1))
-    return node.reshape(taken, (*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :]))
 
 
 def _broadcast(node: Node[V], x: V, sides: Sequence[int]) -> V:
@@ -257,7 +246,7 @@ TRANSLATIONS: dict[str, Callable[[Node[Any]], Any]] = {
     "TRANSPOSE": _transpose,
     **dict.fromkeys(("PAD", "PADV2"), _pad),
     "MIRROR_PAD": _mirror_pad,
-    "CONCATENATION": _concatenation,
+    "CONCATENATION": lambda node: node.concatenate(node.parts(), node.option("axis")),
     "PACK": _pack,
     **dict.fromkeys(("SPLIT", "SPLIT_V", "UNPACK"), _split),
     "SLICE": _slice,
@@ -273,5 +262,6 @@ TRANSLATIONS: dict[str, Callable[[Node[Any]], Any]] = {
     "SHAPE": lambda node: node.literal(np.array(node.shape(0), np.int64)),
     "RANK": lambda node: node.literal(np.array(len(node.shape(0)))),
     "RANGE": _range,
+    "DENSIFY": lambda node: node[0],
     "REDUCE_PROD": _product,
 }

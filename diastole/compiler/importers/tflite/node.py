@@ -3,27 +3,33 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Generic
 
 from diastole.compiler.importers.floating.graph import axis_of
-from diastole.compiler.importers.floating.ops import InvalidError, Pads, Shape, require
-from diastole.compiler.importers.tflite.reader import Array, Operator, Tensor
-from diastole.compiler.importers.tflite.translation import Translation
+from diastole.compiler.importers.floating.ops import (
+    InvalidError,
+    Pads,
+    Shape,
+    UnsupportedError,
+    require,
+)
+from diastole.compiler.importers.tflite.model import Array, Operator, Tensor
+from diastole.compiler.importers.tflite.translation import Translation, V
 
 CLAMPS = {0: (-math.inf, math.inf), 1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}
 """The real range that each fused activation keeps: none, RELU, RELU_N1_TO_1 and RELU6."""
+TANH = 4
+"""The one other fused activation that is translated."""
 MAX_LISTED_POSITIONS = 1 << 20
 """The most entries of a list of positions that importing works out, such as a resized side."""
 
 
-class Shaped(Protocol):
-    @property
-    def shape(self) -> Shape: ...
-
-
-V = TypeVar("V", bound=Shaped)
-"""What a tensor becomes: a tensor of the DSL, or a value of the real-valued graph."""
+_HARMLESS_OPTIONS = {
+    *("depth_multiplier", "num", "num_splits", "values_count", "new_shape"),
+    *("in_data_type", "out_data_type", "out_type", "output_type", "asymmetric_quantize_inputs"),
+}
+"""They repeat what the operands say, or tell only how LiteRT approximates a float product."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,8 @@ class Node(ABC, Generic[V]):
 
     graph: Translation
     operator: Operator
+    _asked: set[str] = field(default_factory=set, init=False)
+    _written: dict[Tensor, V] = field(default_factory=dict, init=False)
 
     @property
     def name(self) -> str:
@@ -46,7 +54,22 @@ class Node(ABC, Generic[V]):
         return self.operator.outputs[0]
 
     def option(self, name: str, default: Any = 0) -> Any:
+        """`default` must be the schema's."""
+        self._asked.add(name)
         return self.operator.options.get(name, default)
+
+    def write(self, position: int, value: V) -> None:
+        """Give an operand that is a variable its next value."""
+        require(self.operand(position).variable, f"operand {position} is not a variable")
+        self._written[self.operand(position)] = value
+
+    def results(self, made: V | Sequence[V]) -> dict[Tensor, V]:
+        """All that the operator writes, unless its translation has passed over an option."""
+        if unread := sorted(self.operator.options.keys() - self._asked - _HARMLESS_OPTIONS):
+            raise UnsupportedError(f"its option {unread[0]!r} is not translated")
+        values, count = made if isinstance(made, Sequence) else [made], len(self.operator.outputs)
+        require(len(values) == count, f"it has {count} results, not {len(values)}")
+        return dict(zip(self.operator.outputs, values, strict=True)) | self._written
 
     def has(self, position: int) -> bool:
         return position < len(self.operator.inputs) and self.operator.inputs[position] is not None
@@ -107,6 +130,14 @@ class Node(ABC, Generic[V]):
     @abstractmethod
     def take(self, x: V, axis: int, indices: Array, suffix: str = "") -> V:
         """As NumPy's, for a flat array of indices."""
+
+    @abstractmethod
+    def gather(self, x: V, axis: int, indices: V) -> V:
+        """As `take`, for indices of any shape that are computed."""
+
+    @abstractmethod
+    def take_points(self, x: V, indices: V, batch_rank: int) -> V:
+        """`x[i, j, ...]` for each row `i, j` of `indices`. Both may start with the same batch."""
 
     @abstractmethod
     def concatenate(self, parts: Sequence[V], axis: int) -> V: ...

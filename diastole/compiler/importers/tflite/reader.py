@@ -1,109 +1,53 @@
 """Read a .tflite file into plain data, checking every index and size on the way."""
 
-import math
 import os
-import re
 import struct
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cache, cached_property
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-import numpy.typing as npt
 import tflite
 
 from diastole.compiler.importers import limits
+from diastole.compiler.importers.tflite import flatbuffer
+from diastole.compiler.importers.tflite.flatbuffer import DamageError, Slots, text, vector
+from diastole.compiler.importers.tflite.model import Array, Model, Operator, Tensor
+from diastole.compiler.importers.tflite.tensors import Buffers, read_tensors
 from diastole.dsa.errors import UserError
 from diastole.dsa.files import read_bytes
 
-Array = npt.NDArray[Any]
-STORED_TYPES = frozenset(
-    {"float16", "float32", "float64", "bool", "int8", "int16", "int32", "int64"}
-    | {"uint8", "uint16", "uint32", "uint64"}
-)
-"""The element types that NumPy stores as the file does."""
-LOOKUPS = {"GATHER": (0, 1), "EMBEDDING_LOOKUP": (1, 0)}
-"""The positions of the table and of the indices."""
-
-_MAX_NAME_BYTES = 1 << 16
+_SCHEMA_VERSION = 3
 _MAX_OPERANDS = 1 << 14
-_DAMAGE = (struct.error, IndexError, TypeError, ValueError, OverflowError)
-"""What the generated accessors raise when an offset leaves the file."""
+_MAX_NESTING = 16
+_DAMAGE = (struct.error, LookupError, TypeError, ValueError, OverflowError, AttributeError)
+"""What the generated accessors raise when an offset leaves the file, or a table is missing."""
+_KNOWN_SLOTS = {"Model": 10, "SubGraph": 6, "Operator": 14, "OperatorCode": 4, "Buffer": 3}
+_BUILTIN_CODE_SLOT = 3
+_COMPILERS = {
+    "CUSTOM:ethos-u": "Arm's Vela for an Ethos-U",
+    "CUSTOM:edgetpu-custom-op": "the Edge TPU compiler",
+    "CUSTOM:NeutronGraph": "NXP's converter for a Neutron NPU",
+    "CUSTOM:DISPATCH_OP": "LiteRT for a vendor's NPU",
+}
+"""The operators that stand for a part of a model that another NPU's compiler has taken over."""
 
 
-@dataclass(frozen=True, eq=False)
-class Tensor:
-    """A tensor of the main graph. Tensors compare by identity; names are unique."""
+@dataclass(frozen=True)
+class EntryPoint:
+    """The graph that is to be timed."""
 
-    index: int
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-    """The schema's name in lower case, which is NumPy's for `STORED_TYPES`."""
-    signature: tuple[int, ...] = ()
-    """The shape with -1 for each dynamic dimension; may be empty."""
-    scales: Array = field(default_factory=lambda: np.empty(0, np.float32))
-    """float32: none, one, or one for each index of `quantized_dimension`."""
-    zero_points: Array = field(default_factory=lambda: np.empty(0, np.int64))
-    """As many as scales."""
-    quantized_dimension: int = 0
-    data: Array | None = None
-    """A constant's values in its shape, as a view of the file. Raw bytes for other types."""
-    variable: bool = False
-    sparse: bool = False
+    model: Model
+    aliases: list[tuple[str, Tensor]]
+    """The tensor behind each name that the signature has for an input or an output."""
+    notes: list[str]
+
+    def named(self, ports: tuple[Tensor, ...]) -> dict[str, Tensor]:
+        """Inputs or outputs by their own names, and by those that the signature gives them."""
+        aliased = {name: tensor for name, tensor in self.aliases if tensor in ports}
+        return aliased | {tensor.name: tensor for tensor in ports}
 
 
-@dataclass(frozen=True, eq=False)
-class Operator:
-    """A node of the main graph."""
-
-    index: int
-    kind: str
-    """The schema's name, such as CONV_2D; for a custom operator, `CUSTOM:` and its code."""
-    name: str
-    """Unique, for messages and as the layer's name."""
-    inputs: tuple[Tensor | None, ...]
-    """None stands for an optional input that is left out."""
-    outputs: tuple[Tensor, ...]
-    options: Mapping[str, Any]
-    """The schema's fields in snake case, enumerations as numbers. Empty if the file has none."""
-
-
-@dataclass(frozen=True, eq=False)
-class Model:
-    """The main graph, with its operators in an order in which they can run."""
-
-    path: str
-    contents: bytes
-    tensors: tuple[Tensor, ...]
-    operators: tuple[Operator, ...]
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
-
-    @cached_property
-    def index_operators(self) -> frozenset[Operator]:
-        """Arithmetic on integer inputs on its way to a lookup, such as Keras's wrapping of ids."""
-        stored = {tensor for tensor in self.tensors if tensor.data is not None}
-        tokens = {x for x in self.inputs if x.dtype in ("int32", "int64")}
-        arithmetic = []
-        for operator in self.operators:
-            varying = {x for x in operator.inputs if x and x not in stored}
-            plain = all(y.dtype in ("int32", "int64", "bool") for y in operator.outputs)
-            if varying and varying <= tokens and plain and operator.kind not in ("SHAPE", "RANK"):
-                tokens.update(operator.outputs)
-                arithmetic.append(operator)
-        indices = {x for o in self.operators if o.kind in LOOKUPS for x in o.inputs}
-        found = set()
-        for operator in reversed(arithmetic):
-            if not indices.isdisjoint(operator.outputs):
-                indices.update(operator.inputs)
-                found.add(operator)
-        return frozenset(found)
-
-
-def read_model(path: str | os.PathLike[str]) -> Model:
-    """The main graph of a .tflite file."""
+def read_model(path: str | os.PathLike[str], signature: str | None = None) -> EntryPoint:
+    """The graph of a signature, or else the file's first."""
     contents = read_bytes(path, limits.MAX_FILE_BYTES)
     if not contents:
         raise UserError(f"{path}: the file is empty. Export or download the model again.")
@@ -112,22 +56,13 @@ def read_model(path: str | os.PathLike[str]) -> Model:
             f"{path}: not a TFLite model: it lacks the mark TFL3. {_what_it_may_be(contents)}"
         )
     try:
-        return _read(str(path), contents)
-    except _DamageError as error:
-        raise damaged(path, str(error)) from error
-    except _DAMAGE as error:
-        raise damaged(path, "an offset points outside the file") from error
-
-
-def damaged(path: object, cause: str) -> UserError:
-    """The error for a file that contradicts itself."""
-    return UserError(
-        f"{path}: the TFLite model is truncated or damaged: {cause}. Export or download it again."
-    )
-
-
-class _DamageError(Exception):
-    pass
+        return _Reader(str(path), contents).entry_point(signature)
+    except (DamageError, *_DAMAGE) as error:
+        cause = error if isinstance(error, DamageError) else "an offset points outside the file"
+        raise UserError(
+            f"{path}: the TFLite model is truncated or damaged: {cause}. "
+            "Export or download it again."
+        ) from error
 
 
 def _what_it_may_be(contents: bytes) -> str:
@@ -140,181 +75,175 @@ def _what_it_may_be(contents: bytes) -> str:
     return "Export or download the model again."
 
 
-def _read(path: str, contents: bytes) -> Model:
-    root = tflite.Model.GetRootAs(contents, 0)
-    if root.SubgraphsLength() < 1:
-        raise _DamageError("it has no graph")
-    graph = root.Subgraphs(0)
-    for count in (graph.OperatorsLength(), graph.TensorsLength(), root.OperatorCodesLength()):
-        if 4 * count > len(contents):
-            raise _DamageError("a list is longer than the file")
-    limits.check_node_count(path, max(graph.OperatorsLength(), root.OperatorCodesLength()))
-    if graph.TensorsLength() > limits.MAX_TENSORS:
-        raise UserError(f"{path}: the model is over the limit of {limits.MAX_TENSORS:,} tensors.")
-    names: set[str] = set()
-    tensors = tuple(
-        _tensor(path, contents, root, graph.Tensors(index), index, names)
-        for index in range(graph.TensorsLength())
-    )
-    kinds = [_kind(root.OperatorCodes(index)) for index in range(root.OperatorCodesLength())]
-    operators = tuple(
-        _operator(graph.Operators(index), index, kinds, tensors)
-        for index in range(graph.OperatorsLength())
-    )
-    inputs = _required(_vector(graph.InputsAsNumpy()), tensors, "the graph's inputs")
-    outputs = _required(_vector(graph.OutputsAsNumpy()), tensors, "the graph's outputs")
-    model = Model(path, contents, tensors, operators, tuple(dict.fromkeys(inputs)), outputs)
-    _check_order(model)
-    return model
+class _Reader:
+    def __init__(self, path: str, contents: bytes) -> None:
+        self._path, self._contents = path, contents
+        self._root = root = tflite.Model.GetRootAs(contents, 0)
+        self._check_fields(root)
+        if root.Version() > _SCHEMA_VERSION:
+            raise self._too_new(f"version {root.Version()} of the schema")
+        for index in range(self._count(root.BuffersLength())):
+            self._check_fields(root.Buffers(index))
+        self._buffers = Buffers(path, contents, root)
+        codes = self._count(root.OperatorCodesLength())
+        self._kinds = [self._kind(root.OperatorCodes(index)) for index in range(codes)]
+        self._graphs: dict[int, Model] = {}
+
+    def entry_point(self, wanted: str | None) -> EntryPoint:
+        count = self._count(self._root.SignatureDefsLength())
+        tables = [self._root.SignatureDefs(index) for index in range(count)]
+        signatures = {text(table.SignatureKey()): table for table in tables}
+        listed = ", ".join(map(repr, signatures))
+        if wanted is not None and wanted not in signatures:
+            known = f"Its signatures are {listed}." if signatures else "Leave out --signature."
+            raise UserError(f"{self._path}: the model has no signature {wanted!r}. {known}")
+        of_first_graph = (name for name, table in signatures.items() if not table.SubgraphIndex())
+        name = next(of_first_graph, next(iter(signatures), "")) if wanted is None else wanted
+        chosen = signatures.get(name)
+        model = self._graph(chosen.SubgraphIndex() if chosen else 0, callers=())
+        if not model.outputs:
+            others = f" Choose another --signature of {listed}." if count > 1 else ""
+            raise UserError(f"{self._path}: the graph has no output, so nothing is timed.{others}")
+        ports = []
+        if chosen:
+            ports = [chosen.Inputs(at) for at in range(self._count(chosen.InputsLength()))]
+            ports += [chosen.Outputs(at) for at in range(self._count(chosen.OutputsLength()))]
+        aliases = [(text(port.Name()), model.tensors[port.TensorIndex()]) for port in ports]
+        notes = []
+        if count > 1:
+            hint = " Choose another with --signature." if wanted is None else ""
+            notes.append(f"Of the model's signatures {listed}, only {name!r} is timed.{hint}")
+        return EntryPoint(replace(model, inputs=tuple(dict.fromkeys(model.inputs))), aliases, notes)
+
+    def _graph(self, index: int, callers: tuple[int, ...]) -> Model:
+        if index in self._graphs:
+            return self._graphs[index]
+        if not 0 <= index < self._root.SubgraphsLength():
+            raise DamageError(f"graph {index} does not exist")
+        if index in callers or len(callers) > _MAX_NESTING:
+            raise UserError(
+                f"{self._path}: its graphs call each other over {_MAX_NESTING} deep. "
+                "Export the model without recursion."
+            )
+        raw = self._root.Subgraphs(index)
+        self._check_fields(raw)
+        limits.check_node_count(self._path, self._count(raw.OperatorsLength()))
+        if self._count(raw.TensorsLength()) > limits.MAX_TENSORS:
+            raise UserError(
+                f"{self._path}: it is over the limit of {limits.MAX_TENSORS:,} tensors."
+            )
+        tensors = read_tensors(raw, self._buffers)
+        operators = [
+            self._operator(raw.Operators(number), number, tensors, (*callers, index))
+            for number in range(raw.OperatorsLength())
+        ]
+        inputs = self._required(raw.InputsAsNumpy(), tensors, "the graph's inputs")
+        outputs = self._required(raw.OutputsAsNumpy(), tensors, "the graph's outputs")
+        model = Model(self._path, self._contents, index, tensors, (*operators,), inputs, outputs)
+        self._graphs[index] = _in_checked_order(model)
+        return self._graphs[index]
+
+    def _kind(self, code: Any) -> str:
+        self._check_fields(code)
+        number = max(Slots(code).number(_BUILTIN_CODE_SLOT), code.DeprecatedBuiltinCode())
+        kind = flatbuffer.names(tflite.BuiltinOperator).get(number, f"BUILTIN_{number}")
+        return f"CUSTOM:{text(code.CustomCode())}" if kind == "CUSTOM" else kind
+
+    def _operator(
+        self, raw: Any, index: int, tensors: tuple[Tensor, ...], graphs: tuple[int, ...]
+    ) -> Operator:
+        """`graphs` are the one that holds it and, before that, those that call that one."""
+        self._check_fields(raw)
+        if raw.OpcodeIndex() >= len(self._kinds):
+            raise DamageError(f"operator {index} has no operator code")
+        kind = self._kinds[raw.OpcodeIndex()]
+        if kind in _COMPILERS:
+            raise UserError(
+                f"{self._path}: the model has already been compiled by {_COMPILERS[kind]}, so its "
+                "layers are that NPU's commands. Use the .tflite file that it was compiled from."
+            )
+        options = flatbuffer.options(
+            tflite.BuiltinOptions, raw.BuiltinOptionsType(), raw.BuiltinOptions()
+        ) | flatbuffer.options(
+            tflite.BuiltinOptions2, raw.BuiltinOptions2Type(), raw.BuiltinOptions2()
+        )
+        subgraphs = {
+            option.removesuffix("_subgraph_index"): self._graph(options.pop(option), graphs)
+            for option in list(options)
+            if option.endswith("_subgraph_index")
+        }
+        place, name = (
+            f"operator {index} ({kind})",
+            f"{kind.removeprefix('CUSTOM:').lower()}_{index}",
+        )
+        return Operator(
+            index,
+            kind,
+            name if len(graphs) == 1 else f"graph{graphs[-1]}_{name}",
+            self._optional(raw.InputsAsNumpy(), tensors, place),
+            self._required(raw.OutputsAsNumpy(), tensors, place),
+            options,
+            self._required(raw.IntermediatesAsNumpy(), tensors, place),
+            subgraphs,
+        )
+
+    def _optional(
+        self, listed: Array, tensors: tuple[Tensor, ...], place: str
+    ) -> tuple[Tensor | None, ...]:
+        indices = vector(listed)
+        if ((indices < -1) | (indices >= len(tensors))).any():
+            raise DamageError(f"a tensor named by {place} does not exist")
+        if indices.size > _MAX_OPERANDS:
+            raise UserError(f"{self._path}: {place} names over {_MAX_OPERANDS:,} tensors.")
+        return tuple(None if index < 0 else tensors[index] for index in indices.tolist())
+
+    def _required(
+        self, listed: Array, tensors: tuple[Tensor, ...], place: str
+    ) -> tuple[Tensor, ...]:
+        return tuple(filter(None, self._optional(listed, tensors, place)))
+
+    def _count(self, length: int) -> int:
+        if 4 * length > len(self._contents):
+            raise DamageError("a list is longer than the file")
+        return length
+
+    def _check_fields(self, table: Any) -> None:
+        kind = type(table).__name__
+        if slots := Slots(table).used_from(_KNOWN_SLOTS[kind]):
+            raise self._too_new(f"field {slots[0]} of the table {kind}")
+
+    def _too_new(self, what: str) -> UserError:
+        return UserError(
+            f"{self._path}: the model uses {what}, which is newer than this importer and may "
+            "change its meaning. Export it with an earlier converter."
+        )
 
 
-def _tensor(path: str, contents: bytes, root: Any, raw: Any, index: int, names: set[str]) -> Tensor:
-    name = _text(raw.Name()) or f"tensor_{index}"
-    while name in names:
-        name = f"{name}_{index}"
-    names.add(name)
-    extents = _vector(raw.ShapeAsNumpy())
-    if len(extents) > 8 * limits.MAX_RANK or (extents < -1).any():
-        raise _DamageError(f"tensor {name!r} has an impossible shape")
-    shape = tuple(int(extent) for extent in extents)
-    limits.check_shape(f"{path}: tensor {name!r}", shape)
-    signature = tuple(_vector(raw.ShapeSignatureAsNumpy())[: len(shape)].tolist())
-    if -1 in shape:
-        signature, shape = shape, tuple(abs(extent) for extent in shape)
-    dtype = _names(tflite.TensorType).get(raw.Type(), f"type {raw.Type()}").lower()
-    sparse = raw.Sparsity() is not None
-    data = _buffer(contents, root, raw.Buffer())
-    if data is not None and dtype in STORED_TYPES and not sparse:
-        size_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-        if data.size < size_bytes:
-            raise _DamageError(f"tensor {name!r} needs {size_bytes} bytes but has {data.size}")
-        data = data[:size_bytes].view(dtype).reshape(shape)
-    elif data is None and 0 in shape and dtype in STORED_TYPES:
-        data = np.empty(shape, dtype)
-    scales, zero_points, dimension = _quantization(raw.Quantization(), name, shape)
-    variable = bool(raw.IsVariable())
-    return Tensor(
-        index, name, shape, dtype, signature, scales, zero_points, dimension, data, variable, sparse
-    )
-
-
-def _buffer(contents: bytes, root: Any, index: int) -> Array | None:
-    if index >= root.BuffersLength():
-        if index == 0:
-            return None
-        raise _DamageError(f"buffer {index} does not exist")
-    buffer = root.Buffers(index)
-    if buffer.Offset() > 1:
-        # Newer converters append large buffers after the flatbuffer.
-        return np.frombuffer(contents, np.uint8, buffer.Size(), buffer.Offset())
-    data = _vector(buffer.DataAsNumpy())
-    return data if data.size else None
-
-
-def _quantization(raw: Any, name: str, shape: tuple[int, ...]) -> tuple[Array, Array, int]:
-    scales = _vector(raw and raw.ScaleAsNumpy())
-    zero_points = _vector(raw and raw.ZeroPointAsNumpy())
-    if scales.size > max((1, *shape)):
-        raise _DamageError(f"tensor {name!r} has more scales than channels")
-    if zero_points.size != scales.size:
-        # Old converters store one zero point, or none, beside a scale for each channel.
-        zero_points = np.full(scales.size, zero_points[0] if zero_points.size else 0)
-    dimension = 0
-    if scales.size > 1:
-        dimension = raw.QuantizedDimension()
-        if not 0 <= dimension < len(shape) or shape[dimension] != scales.size:
-            # They also give a bias the quantized dimension of its depthwise filter.
-            if scales.size not in shape:
-                raise _DamageError(f"tensor {name!r} has {scales.size} scales for {list(shape)}")
-            dimension = shape.index(scales.size)
-    return scales.astype(np.float32, copy=False), zero_points.astype(int, copy=False), dimension
-
-
-def _kind(code: Any) -> str:
-    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
-    kind = _names(tflite.BuiltinOperator).get(number, f"BUILTIN_{number}")
-    return f"CUSTOM:{_text(code.CustomCode())}" if kind == "CUSTOM" else kind
-
-
-def _operator(raw: Any, index: int, kinds: list[str], tensors: tuple[Tensor, ...]) -> Operator:
-    if raw.OpcodeIndex() >= len(kinds):
-        raise _DamageError(f"operator {index} has no operator code")
-    kind = kinds[raw.OpcodeIndex()]
-    place = f"operator {index} ({kind})"
-    inputs = _optional(_vector(raw.InputsAsNumpy()), tensors, place)
-    outputs = _required(_vector(raw.OutputsAsNumpy()), tensors, place)
-    name = f"{kind.removeprefix('CUSTOM:').lower()}_{index}"
-    return Operator(index, kind, name, inputs, outputs, _options(raw))
-
-
-def _options(operator: Any) -> dict[str, Any]:
-    table = operator.BuiltinOptions()
-    schema = _names(tflite.BuiltinOptions).get(operator.BuiltinOptionsType(), "NONE")
-    if table is None or not hasattr(tflite, schema):
-        return {}
-    options = getattr(tflite, schema)()
-    options.Init(table.Bytes, table.Pos)
-    found = {name: getattr(options, getter)() for name, getter in _fields(schema).items()}
-    for name, getter in _fields(schema).items():
-        if getter.endswith("AsNumpy"):
-            found[name] = tuple(_vector(found[name])[:_MAX_OPERANDS].tolist())
-    return found
-
-
-@cache
-def _fields(schema: str) -> dict[str, str]:
-    """Each field of a generated options class, with the method that reads it whole."""
-    methods = vars(getattr(tflite, schema))
-    getters = [
-        name
-        for name, method in methods.items()
-        if hasattr(method, "__code__") and method.__code__.co_argcount == 1
-        if not name.endswith(("Length", "IsNone"))
-    ]
-    return {
-        re.sub(r"(?<!^)(?=[A-Z])", "_", getter.removesuffix("AsNumpy")).lower(): getter
-        for getter in getters
-    }
-
-
-@cache
-def _names(enumeration: Any) -> dict[int, str]:
-    return {value: name for name, value in vars(enumeration).items() if isinstance(value, int)}
-
-
-def _vector(found: Any) -> Array:
-    """The generated accessors give 0 for a vector that is absent."""
-    return found if isinstance(found, np.ndarray) else np.empty(0, np.int32)
-
-
-def _text(found: bytes | None) -> str:
-    text = (found or b"")[:_MAX_NAME_BYTES].decode(errors="replace")
-    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
-
-
-def _optional(indices: Array, tensors: tuple[Tensor, ...], place: str) -> tuple[Tensor | None, ...]:
-    if indices.size > _MAX_OPERANDS or ((indices < -1) | (indices >= len(tensors))).any():
-        raise _DamageError(f"a tensor named by {place} does not exist")
-    return tuple(None if index < 0 else tensors[index] for index in indices.tolist())
-
-
-def _required(indices: Array, tensors: tuple[Tensor, ...], place: str) -> tuple[Tensor, ...]:
-    return tuple(tensor for tensor in _optional(indices, tensors, place) if tensor is not None)
-
-
-def _check_order(model: Model) -> None:
+def _in_checked_order(model: Model) -> Model:
+    """Check that operands have values, and leave out those that LiteRT lets go without one."""
     known = {tensor for tensor in model.tensors if tensor.data is not None or tensor.variable}
     known.update(model.inputs)
+    operators = []
     for operator in model.operators:
-        for tensor in operator.inputs:
-            if tensor is not None and tensor not in known:
-                raise _DamageError(f"{operator.name} reads {tensor.name!r}, which has no value")
+        inputs = list(operator.inputs)
+        for position, tensor in enumerate(inputs):
+            if tensor is None or tensor in known:
+                continue
+            if tensor in model.makers:
+                raise DamageError(f"{operator.name} reads {tensor.name!r} before it is computed")
+            scratch = operator.kind.startswith("CUSTOM")
+            if not scratch and (operator.kind, position) != ("RESHAPE", 1):
+                raise UserError(
+                    f"{model.path}: {operator.name} reads {tensor.name!r}, which has no value. "
+                    "If the model's weights were stripped, export it again with them."
+                )
+            inputs[position] = None
         for tensor in operator.outputs:
             if tensor in known and not tensor.variable and 0 not in tensor.shape:
-                raise _DamageError(f"{operator.name} writes {tensor.name!r}, which has a value")
+                raise DamageError(f"{operator.name} writes {tensor.name!r}, which has a value")
             known.add(tensor)
-    if not model.outputs:
-        raise _DamageError("the graph has no output")
+        operators.append(replace(operator, inputs=tuple(inputs)))
     for tensor in model.outputs:
         if tensor not in known:
-            raise _DamageError(f"nothing computes the output {tensor.name!r}")
+            raise DamageError(f"nothing computes the output {tensor.name!r}")
+    return replace(model, operators=tuple(operators))

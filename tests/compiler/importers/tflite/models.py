@@ -1,5 +1,8 @@
 """Build small .tflite files, and run them on LiteRT's reference kernels."""
 
+from contextlib import contextmanager
+from functools import partial
+
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -7,8 +10,16 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from diastole.compiler import host
 from diastole.compiler.importers.load import load_workload
+from diastole.compiler.pipeline import compile_workload
+from diastole.sim import iss
 
 SAME, VALID = 0, 1
+
+
+def empty_graph():
+    graph = schema.SubGraphT()
+    graph.tensors, graph.operators, graph.inputs, graph.outputs = [], [], [], []
+    return graph
 
 
 class Builder:
@@ -19,9 +30,7 @@ class Builder:
         self.dtype = dtype
         # Ratios of one-digit scales put many products within a hair of a rounding tie.
         self.round_scales = seed % 2 == 1
-        self.graph = schema.SubGraphT()
-        self.graph.tensors, self.graph.operators = [], []
-        self.graph.inputs, self.graph.outputs = [], []
+        self.graph = empty_graph()
         self.model = schema.ModelT()
         self.model.version = 3
         self.model.subgraphs, self.model.operatorCodes = [self.graph], []
@@ -41,9 +50,16 @@ class Builder:
         return float(np.float32(f"{scale:.1g}" if self.round_scales else scale))
 
     def grid(self, low=0.005, high=0.2):
-        return self.scale(low, high), self.zero(self.integer(-128, 127))
+        return self.scale(low, high) * self.fineness, self.zero(self.integer(-128, 127))
+
+    @property
+    def fineness(self):
+        """What makes a scale of 8 bits into one of this type that covers the same range."""
+        return 1 / 256 if self.dtype == "int16" else 1
 
     def zero(self, signed):
+        if self.dtype == "int16":
+            return 0
         return signed + (128 if self.dtype == "uint8" else 0)
 
     def values(self, shape, dtype=None):
@@ -79,6 +95,30 @@ class Builder:
     def constant(self, data, grid=None, dimension=0):
         return self.tensor(data.shape, grid, data.dtype.name, data, dimension)
 
+    def variable(self, shape, grid=None, dtype=None):
+        index = self.tensor(shape, grid, dtype)
+        self.graph.tensors[index].isVariable = True
+        return index
+
+    def packed(self, values, grid, dimension=0):
+        """A constant of int4, two to a byte with the first in the lower half."""
+        nibbles = np.append(values.ravel(), [0] * (values.size % 2)).astype(np.uint8) & 15
+        return self.tensor(values.shape, grid, "int4", nibbles[::2] | nibbles[1::2] << 4, dimension)
+
+    def result(self, kind, operands, shape, grid=None, dtype=None, options=None, **fields):
+        """Append an operator, and give its one result."""
+        result = self.tensor(shape, grid, dtype)
+        self.operator(kind, operands, [result], options, **fields)
+        return result
+
+    @contextmanager
+    def subgraph(self):
+        """Build another graph of the model, whose index this gives."""
+        outer, self.graph = self.graph, empty_graph()
+        self.model.subgraphs.append(self.graph)
+        yield len(self.model.subgraphs) - 1
+        self.graph = outer
+
     def integers(self, values):
         return self.constant(np.array(values, np.int32))
 
@@ -99,6 +139,7 @@ class Builder:
                 setattr(operator.builtinOptions, name, value)
         self.model.operatorCodes.append(code)
         self.graph.operators.append(operator)
+        return operator
 
     def contents(self):
         builder = flatbuffers.Builder()
@@ -113,25 +154,40 @@ class Builder:
 
 def reference(contents, inputs):
     """The outputs of LiteRT's reference kernels by name, for inputs by name."""
+    return reference_runs(contents, [inputs])[0]
+
+
+def reference_runs(contents, runs):
+    """As `reference`, for runs of one interpreter, which keeps the model's variables."""
     interpreter = Interpreter(
         model_content=contents, experimental_op_resolver_type=OpResolverType.BUILTIN_REF
     )
-    for detail in interpreter.get_input_details():
-        if tuple(detail["shape"]) != inputs[detail["name"]].shape:
-            interpreter.resize_tensor_input(detail["index"], inputs[detail["name"]].shape)
+    ports = interpreter.get_input_details(), interpreter.get_output_details()
+    for detail in (*ports[0], *ports[1]):
+        detail["name"] = detail["name"] or f"tensor_{detail['index']}"
+    for detail in ports[0]:
+        if tuple(detail["shape"]) != runs[0][detail["name"]].shape:
+            interpreter.resize_tensor_input(detail["index"], runs[0][detail["name"]].shape)
     interpreter.allocate_tensors()
-    for detail in interpreter.get_input_details():
-        interpreter.set_tensor(detail["index"], inputs[detail["name"]])
-    interpreter.invoke()
-    details = interpreter.get_output_details()
-    return {detail["name"]: interpreter.get_tensor(detail["index"]) for detail in details}
+    outputs = []
+    for inputs in runs:
+        for detail in ports[0]:
+            interpreter.set_tensor(detail["index"], inputs[detail["name"]])
+        interpreter.invoke()
+        outputs.append({y["name"]: interpreter.get_tensor(y["index"]) for y in ports[1]})
+    return outputs
+
+
+def on_simulator(hardware):
+    """For `accelerator`: the compiled program, which keeps its state from run to run."""
+    return lambda workload: iss.Session(compile_workload(workload, hardware).program).run
 
 
 def run_both(path, seed=0, accelerator=None, inputs=None, **options):
     """The workload of a file, its outputs, and LiteRT's. `accelerator` makes the engine."""
     workload = load_workload(path, **options)
     given = inputs or host.random_inputs(host.input_ports(workload.host, workload.inputs), seed)
-    engine = accelerator(workload) if accelerator else workload.evaluate
+    engine = accelerator(workload) if accelerator else partial(workload.evaluate, state={})
     outputs = host.run_with_host(workload.host, workload.inputs, given, engine)
     return workload, outputs, reference(path.read_bytes(), given)
 
@@ -141,4 +197,23 @@ def assert_matches_litert(path, seed=0, accelerator=None, inputs=None, **options
     assert list(outputs) == list(expected)
     for name, values in expected.items():
         np.testing.assert_array_equal(outputs[name], values, f"seed {seed}", strict=True)
+    return workload
+
+
+def assert_runs_match_litert(path, runs=4, seed=0, accelerator=None, **options):
+    """Over consecutive runs. `runs` is their number, or their inputs."""
+    workload = load_workload(path, **options)
+    if isinstance(runs, int):
+        ports = host.input_ports(workload.host, workload.inputs)
+        runs = [host.random_inputs(ports, seed + run) for run in range(runs)]
+    engine = accelerator(workload) if accelerator else partial(workload.evaluate, state={})
+    kept = {}
+    for run, (given, expected) in enumerate(
+        zip(runs, reference_runs(path.read_bytes(), runs), strict=True)
+    ):
+        outputs = host.run_with_host(workload.host, workload.inputs, given, engine, kept)
+        for name, values in expected.items():
+            np.testing.assert_array_equal(
+                outputs[name], values, f"seed {seed}, run {run}", strict=True
+            )
     return workload

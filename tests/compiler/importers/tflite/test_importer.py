@@ -10,10 +10,11 @@ from ai_edge_litert import schema_py_generated as schema
 from diastole.compiler import host
 from diastole.compiler.importers.load import load_workload
 from diastole.dsa.errors import UserError
-from tests.compiler.importers.tflite.cases import CASES
+from tests.compiler.importers.tflite.cases import CASES, TYPED_CASES
 from tests.compiler.importers.tflite.models import (
     Builder,
     assert_matches_litert,
+    assert_runs_match_litert,
     reference,
     run_both,
 )
@@ -80,7 +81,7 @@ def cut_twice():
     """Three stretches for the accelerator, with a branch that goes round both cuts."""
     b, shape = Builder(), [2, 9]
     first = then(b, "HARD_SWISH", b.input(shape, GRID), shape)
-    x = then(b, "GATHER_ND", first, shape, b.integers([[1], [0]]))
+    x = then(b, "MATRIX_SET_DIAG", first, shape, b.constant(b.values([2]), GRID))
     x = then(b, "LEAKY_RELU", x, shape, options="LeakyRelu", alpha=0.5)
     x = then(b, "DEQUANTIZE", x, shape, dtype="float32")
     x = then(b, "CUMSUM", x, shape, b.integers(1), dtype="float32", options="Cumsum")
@@ -90,7 +91,7 @@ def cut_twice():
 
 
 def test_one_error_lists_every_unsupported_node(tmp_path):
-    with pytest.raises(UserError, match=r"(?s)2 nodes.*GATHER_ND.*CUMSUM.*--allow-host"):
+    with pytest.raises(UserError, match=r"(?s)2 nodes.*MATRIX_SET_DIAG.*CUMSUM.*--allow-host"):
         load_workload(cut_twice().save(tmp_path))
 
 
@@ -98,7 +99,7 @@ def test_allowed_host_operators_cut_the_graph_and_values_stay_exact(tmp_path):
     path = cut_twice().save(tmp_path)
     workload = assert_matches_litert(path, allow_host=True)
     kinds = [label.split()[0] for label in workload.host.ops]
-    assert kinds == ["GATHER_ND", "DEQUANTIZE", "CUMSUM", "QUANTIZE"]
+    assert kinds == ["MATRIX_SET_DIAG", "DEQUANTIZE", "CUMSUM", "QUANTIZE"]
     assert "not counted" in workload.notes[-1]
     stored = host.Host.from_json(json.loads(json.dumps(workload.host.to_json())))
     given = host.random_inputs(stored.inputs, 5)
@@ -106,20 +107,20 @@ def test_allowed_host_operators_cut_the_graph_and_values_stay_exact(tmp_path):
     np.testing.assert_equal(outputs, reference(path.read_bytes(), given))
 
 
-def test_a_recurrent_layer_is_refused_as_stateful_or_runs_on_the_host(tmp_path):
+def test_a_recurrent_layer_on_the_host_keeps_its_state(tmp_path):
     b = Builder()
     x = then(b, "TANH", b.input([1, 5, 3], GRID), [1, 5, 3], grid=(1 / 128, 0))
     x = then(b, "DEQUANTIZE", x, [1, 5, 3], dtype="float32")
     shapes = [(4, 3), (4, 4), (4,)]
     weights = [b.constant(b.random.normal(0, 0.5, shape).astype(np.float32)) for shape in shapes]
-    state = b.tensor([1, 4], dtype="float32")
-    b.graph.tensors[state].isVariable = True
+    state = b.variable([1, 4], dtype="float32")
     kind = "UNIDIRECTIONAL_SEQUENCE_RNN"
     x = then(b, kind, x, [1, 5, 4], *weights, state, dtype="float32", options="SequenceRNN")
     b.graph.outputs = [then(b, "RELU", then(b, "QUANTIZE", x, [1, 5, 4]), [1, 5, 4])]
-    with pytest.raises(UserError, match=f"{kind}.*stateful"):
+    with pytest.raises(UserError, match=f"{kind}.*no translation"):
         load_workload(b.save(tmp_path))
-    assert_matches_litert(b.save(tmp_path), allow_host=True)
+    workload = assert_runs_match_litert(b.save(tmp_path), allow_host=True)
+    assert workload.host.macs == 5 * (4 * 3 + 4 * 4)
 
 
 def test_a_custom_operator_is_timed_but_has_no_values(tmp_path):
@@ -227,9 +228,7 @@ def depthwise(seed):
 @pytest.mark.parametrize(
     ("tensor", "field", "value", "message"),
     [
-        (0, "type", schema.TensorType.INT16, "16-bit"),
-        (1, "type", schema.TensorType.INT4, "4-bit"),
-        (0, "isVariable", True, "stateful"),
+        (1, "type", schema.TensorType.FLOAT8_E5M2, "type float8_e5m2"),
         (1, "sparsity", schema.SparsityParametersT(), "sparse"),
         (0, "quantization", None, "has no scale"),
         (0, "shape", [1, 1 << 16, 1 << 16, 3], "over the limit"),
@@ -280,8 +279,8 @@ def test_a_truncated_model_is_refused(models, tmp_path):
 @pytest.mark.parametrize("rounds", [12, pytest.param(600, marks=pytest.mark.verify)])
 def test_a_mutated_model_loads_or_is_refused(tmp_path, rounds):
     path, chance, refused = tmp_path / "mutant.tflite", random.Random(0), 0
-    for case in CASES.values():
-        b = Builder(chance.randrange(100))
+    for name, case in CASES.items():
+        b = Builder(chance.randrange(100), "int8" if (name, "int8") in TYPED_CASES else "int16")
         case(b)
         original = b.contents()
         for _ in range(rounds):

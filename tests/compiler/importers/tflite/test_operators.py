@@ -1,16 +1,18 @@
 """Each operator against LiteRT's reference kernels."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 
-from diastole.compiler.importers.tflite.integer.arithmetic import TRANSLATIONS
-from diastole.compiler.pipeline import compile_workload
+from diastole.compiler.importers.tflite.integer.translator import TRANSLATIONS
 from diastole.dsa.hardware import Hardware
-from diastole.sim import iss
-from tests.compiler.importers.tflite.cases import CASES, TYPED_CASES, UNKNOWN, resize
-from tests.compiler.importers.tflite.models import Builder, assert_matches_litert, run_both
+from tests.compiler.importers.tflite.cases import CASES, STATEFUL, TYPED_CASES, UNKNOWN, resize
+from tests.compiler.importers.tflite.models import (
+    Builder,
+    assert_matches_litert,
+    assert_runs_match_litert,
+    on_simulator,
+    run_both,
+)
 from tests.machines import SMALL, TINY
 
 SHAPE_ARITHMETIC = {
@@ -31,6 +33,10 @@ def built(folder, name, dtype, seed):
     return builder.save(folder)
 
 
+def runs_of(name):
+    return 3 if name in STATEFUL else 1
+
+
 def test_every_translation_has_a_case():
     assert set(TRANSLATIONS) - set(CASES) == SHAPE_ARITHMETIC
 
@@ -39,18 +45,15 @@ def test_every_translation_has_a_case():
 @pytest.mark.parametrize(("name", "dtype"), TYPED_CASES)
 def test_an_operator_is_bit_exact(tmp_path, name, dtype, seeds):
     for seed in range(seeds):
-        workload = assert_matches_litert(built(tmp_path, name, dtype, seed), seed)
+        workload = assert_runs_match_litert(built(tmp_path, name, dtype, seed), runs_of(name), seed)
         listed = workload.host.ops if workload.host else []
         assert len(listed) == (name in ("QUANTIZE-float", "DEQUANTIZE"))
 
 
-def on_simulator(hardware):
-    return lambda workload: partial(iss.run, compile_workload(workload, hardware).program)
-
-
 @pytest.mark.parametrize("name", CASES)
 def test_a_compiled_operator_is_bit_exact(tmp_path, name):
-    assert_matches_litert(built(tmp_path, name, "int8", 0), 0, on_simulator(SMALL))
+    path = built(tmp_path, name, "int8" if (name, "int8") in TYPED_CASES else "int16", 0)
+    assert_runs_match_litert(path, runs_of(name), 0, on_simulator(SMALL))
 
 
 @pytest.mark.verify
@@ -58,7 +61,8 @@ def test_a_compiled_operator_is_bit_exact(tmp_path, name):
 @pytest.mark.parametrize(("name", "dtype"), TYPED_CASES)
 def test_compiled_operators_are_bit_exact_on_every_machine(tmp_path, name, dtype, hardware):
     for seed in range(1, 9):
-        assert_matches_litert(built(tmp_path, name, dtype, seed), seed, on_simulator(hardware))
+        path = built(tmp_path, name, dtype, seed)
+        assert_runs_match_litert(path, runs_of(name), seed, on_simulator(hardware))
 
 
 def test_shape_arithmetic_is_folded_away(tmp_path):

@@ -5,15 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from diastole import dsl
 from diastole.compiler.importers.floating.graph import axis_of
 from diastole.compiler.importers.floating.ops import (
     UnsupportedError,
 )
-from diastole.compiler.importers.tflite.integer.arithmetic import REAL_FUNCTIONS
-from diastole.compiler.importers.tflite.integer.graph import INTEGERS, Graph, grid
+from diastole.compiler.importers.tflite.integer.functions import REAL_FUNCTIONS
+from diastole.compiler.importers.tflite.integer.graph import Graph
 from diastole.compiler.importers.tflite.integer.node import IntegerNode
+from diastole.compiler.importers.tflite.integer.types import BYTES, INTEGERS, grid
+from diastole.compiler.importers.tflite.model import LOOKUPS, STORED_TYPES, Tensor
 from diastole.compiler.importers.tflite.movement import RESHAPES, new_shape
-from diastole.compiler.importers.tflite.reader import LOOKUPS, STORED_TYPES, Tensor
 from diastole.compiler.quantized import tables
 from diastole.compiler.quantized.elementwise import apply_table
 from diastole.compiler.quantized.scales import INT8_RANGE, round_away
@@ -41,16 +43,26 @@ def translate_edge(node: IntegerNode) -> bool:
     source, result = node.operand(0), node.result
     if kind == "QUANTIZE" and source.dtype == "float32" and graph.is_only_on_host(source):
         _quantize(node)
+    elif kind == "QUANTIZE" and source.dtype == "float32" and source.data is not None:
+        values = node.out.quantize(source.data)
+        graph.bind(result, dsl.constant(values, node.out.dtype, name=source.name), constant=True)
     elif kind == "DEQUANTIZE" and result.dtype == "float32":
         if not _tabulate_float_island(node):
             _dequantize(node)
     elif kind in LOOKUPS and _is_embedding(node):
-        _embed(node)
+        return _embed(node)
     elif source.dtype in _WIDE and graph.is_only_on_host(source) and _only_relabels(node):
         shape = graph.shape(source) if kind == "CAST" else new_shape(node)
         graph.host("cast", "", [source], {result: shape})
         if source in graph.origins:
             graph.origins[result] = graph.origins[source]
+    elif node.operator in graph.model.index_operators:
+        for operand in filter(None, node.operator.inputs):
+            # Through unknown arithmetic, only 0 and 1 are likely to make valid indices.
+            _draw_between(graph, operand, 0, 1)
+        if graph.runtime_addresses:
+            return False
+        graph.leave_to_host(node.operator)
     else:
         return False
     return True
@@ -65,8 +77,8 @@ def _quantize(node: IntegerNode) -> None:
     attributes = {"scale": out.scale, "zero_point": _zero_point(node.result)}
     shapes = {node.result: graph.shape(source)}
     graph.host("quantize", f"QUANTIZE {source.name}", [source], shapes, attributes)
-    low, high = (out.scale * (end - out.zero_point) for end in INT8_RANGE)
-    draw_between(graph, source, low, high)
+    low, high = (out.scale * (end - out.zero_point) for end in (out.dtype.low, out.dtype.high))
+    _draw_between(graph, source, low, high)
 
 
 def _dequantize(node: IntegerNode) -> None:
@@ -83,13 +95,15 @@ def _tabulate_float_island(node: IntegerNode) -> bool:
     graph, chain = node.graph, [node.operator]
     while chain[-1].kind != "QUANTIZE":
         last = chain[-1].outputs[0]
-        readers = graph.readers.get(last, [])
-        if len(readers) != 1 or last in graph.model.outputs or len(readers[0].outputs) != 1:
+        readers = graph.scope.readers.get(last, [])
+        if len(readers) != 1 or last in graph.scope.outputs or len(readers[0].outputs) != 1:
             return False
         if readers[0].kind not in (*_FLOAT_FUNCTIONS, "QUANTIZE") or last.dtype != "float32":
             return False
         chain.append(readers[0])
     result = chain[-1].outputs[0]
+    if node.operand(0).dtype not in BYTES or result.dtype not in BYTES:
+        return False
     x, out = node.quantized(0), grid(result)
     with np.errstate(all="ignore"):
         reals = (x.grid.scale * (tables.INPUTS - x.grid.zero_point)).astype(np.float32)
@@ -98,8 +112,8 @@ def _tabulate_float_island(node: IntegerNode) -> bool:
         steps = round_away(np.nan_to_num(reals / np.float32(out.scale), nan=-np.inf))
     table = np.clip(steps + out.zero_point, *INT8_RANGE)
     value = apply_table(node.name, x, table, out).tensor
-    graph.hold(result, value, constant=graph.is_constant(node.operand(0)))
-    graph.absorbed.update(chain)
+    graph.bind(result, value, constant=graph.is_constant(node.operand(0)))
+    graph.absorbed.update(chain[1:])
     return True
 
 
@@ -109,7 +123,7 @@ def _is_embedding(node: IntegerNode) -> bool:
         table.data is not None
         and table.dtype == node.result.dtype
         and table.dtype in STORED_TYPES
-        and not (table.sparse or node.option("batch_dims"))
+        and node.operator.options.keys() <= {"axis"}
         and (
             indices in node.graph.origins
             or any(indices in maker.outputs for maker in node.graph.model.index_operators)
@@ -118,23 +132,27 @@ def _is_embedding(node: IntegerNode) -> bool:
     )
 
 
-def _embed(node: IntegerNode) -> None:
+def _embed(node: IntegerNode) -> bool:
+    """Leave a lookup to the host unless the accelerator has run-time addresses, and say which."""
     graph = node.graph
     table, indices = (node.operand(position) for position in LOOKUPS[node.kind])
     at = axis_of(node.option("axis"), len(table.shape))
     if 0 in table.shape:
         raise UnsupportedError("its table is empty")
+    _draw_between(graph, indices, 0, table.shape[at] - 1)
+    if graph.runtime_addresses:
+        return False
     shape = (*table.shape[:at], *graph.shape(indices), *table.shape[at + 1 :])
     label, data = f"{node.kind} {node.name}", graph.constant(table)
     graph.host("gather", label, [indices], {node.result: shape}, {"axis": at}, data.view)
-    draw_between(graph, indices, 0, table.shape[at] - 1)
+    return True
 
 
 def _only_relabels(node: IntegerNode) -> bool:
     """A reshape, or the cast that Keras puts between token inputs and their embedding."""
     if node.kind in RESHAPES:
         return node.operand(0).dtype == node.result.dtype
-    readers = node.graph.readers.get(node.result, [])
+    readers = node.graph.scope.readers.get(node.result, [])
     return (
         node.kind == "CAST"
         and node.operand(0) in node.graph.origins
@@ -144,7 +162,7 @@ def _only_relabels(node: IntegerNode) -> bool:
     )
 
 
-def draw_between(graph: Graph, tensor: Tensor, low: float, high: float) -> None:
+def _draw_between(graph: Graph, tensor: Tensor, low: float, high: float) -> None:
     """Keep random values of the input behind `tensor`, if there is one, in a range."""
     if origin := graph.origins.get(tensor):
         port = graph.ports[origin]

@@ -1,8 +1,8 @@
 """Where each tensor of a model lives while it is translated: the accelerator, the host or both."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,28 +16,31 @@ from diastole.compiler.importers.floating.ops import (
     UnsupportedError,
     require,
 )
-from diastole.compiler.importers.tflite.reader import Array, Model, Operator, Tensor
-from diastole.compiler.importers.tflite.translation import Translation
-from diastole.compiler.quantized.scales import Grid
+from diastole.compiler.importers.tflite.integer.types import (
+    QUANTIZED,
+    STORAGE,
+    as_constant,
+    as_held,
+    check_type,
+)
+from diastole.compiler.importers.tflite.model import STORED_TYPES, Array, Model, Operator, Tensor
+from diastole.compiler.importers.tflite.translation import LoopStep, Translation
 from diastole.dsa.errors import UserError
-from diastole.dsa.fixed import INT32_MAX, INT32_MIN
 
-BYTES = ("int8", "uint8")
-INTEGERS = ("int32", "int64")
-_STORAGE = {**dict.fromkeys((*BYTES, "bool"), dsl.i8), **dict.fromkeys(INTEGERS, dsl.i32)}
 _MAX_FOLDED_ELEMENTS = 1 << 20
 
 
-class Graph(Translation):
-    """On the accelerator uint8 is held as int8, 128 lower, bool as int8 and int64 as int32."""
-
-    def __init__(self, model: Model, shapes: Mapping[Tensor, Shape]) -> None:
-        super().__init__(model)
+class Graph(Translation[dsl.Tensor]):
+    def __init__(
+        self,
+        model: Model,
+        shapes: Mapping[Tensor, Shape],
+        translate: Callable[[Self, Operator], None],
+        *,
+        runtime_addresses: bool,
+    ) -> None:
+        super().__init__(model, translate, runtime_addresses=runtime_addresses)
         self.steps: list[Step] = []
-        self.readers: dict[Tensor, list[Operator]] = {}
-        for operator in model.operators:
-            for tensor in dict.fromkeys(filter(None, operator.inputs)):
-                self.readers.setdefault(tensor, []).append(operator)
         self.ports = {t: Port(t.name, shapes.get(t, t.shape), t.dtype) for t in model.inputs}
         self.origins = {tensor: tensor for tensor in model.inputs}
         """The model's input that a tensor on the host holds the values of, if any."""
@@ -45,48 +48,78 @@ class Graph(Translation):
         """Operators that were translated together with an earlier one."""
         self._hosted = dict(self.ports)
         self._held: dict[Tensor, dsl.Tensor] = {}
-        self._fixed = {t for t in model.tensors if t.data is not None and t not in self.ports}
+        self._fixed: set[Tensor] = set()
+        self._states: dict[Tensor, dsl.Tensor] = {}
         self._inputs: dict[Tensor, dsl.Tensor] = {}
         self._outputs: dict[str, dsl.Tensor] = {}
         self._names = {tensor.name for tensor in model.tensors}
 
-    def shape(self, tensor: Tensor) -> tuple[int, ...]:
+    def shape(self, tensor: Tensor) -> Shape:
         place = self._held.get(tensor) or self._hosted.get(tensor) or tensor
         return place.shape
 
     def is_constant(self, tensor: Tensor) -> bool:
-        return tensor in self._fixed
+        return self._is_stored(tensor) or tensor in self._fixed
 
     def is_only_on_host(self, tensor: Tensor) -> bool:
         return tensor in self._hosted and tensor not in self._held
 
     def constant(self, tensor: Tensor) -> Array:
-        """The values of a tensor that depends on no input, in the model's type."""
-        if tensor.data is not None:
-            return tensor.data
+        if self._is_stored(tensor):
+            return np.asarray(tensor.data)
         if not self.is_constant(tensor):
             raise UnsupportedError(f"{tensor.name!r} must be a constant, but depends on the input")
         node = self._held[tensor].node
-        if any(part.size > _MAX_FOLDED_ELEMENTS for part in ir.in_order([node])):
+        computed = [part for part in ir.in_order([node]) if not isinstance(part, ir.Constant)]
+        if any(part.size > _MAX_FOLDED_ELEMENTS for part in computed):
             raise UnsupportedError(f"the constant {tensor.name!r} is too large to work out")
         values = evaluate([node], {})[0]
-        return (
-            values.view(np.uint8) ^ 128 if tensor.dtype == "uint8" else values.astype(tensor.dtype)
-        )
+        if tensor.dtype == "uint8":
+            return values.view(np.uint8) ^ 128
+        return values.astype(tensor.dtype) if tensor.dtype in STORED_TYPES else values
 
-    def held(self, tensor: Tensor) -> dsl.Tensor:
+    def value(self, tensor: Tensor) -> dsl.Tensor:
         """The tensor on the accelerator, where it is brought if need be."""
         if tensor not in self._held:
             check_type(tensor)
-            stored = tensor.data is not None and tensor not in self.ports
-            self._held[tensor] = _constant(tensor) if stored else self._bring_in(tensor)
+            if self._is_stored(tensor):
+                self._held[tensor] = as_constant(tensor)
+            elif tensor in self._hosted:
+                self._held[tensor] = self._bring_in(tensor)
+            else:
+                self._held[tensor] = self._states[tensor] = self._state(tensor)
         return self._held[tensor]
 
-    def hold(self, tensor: Tensor, value: dsl.Tensor, *, constant: bool) -> None:
-        require(value.dtype is _STORAGE[tensor.dtype], f"its result cannot be {tensor.dtype}")
+    def bind(self, tensor: Tensor, value: dsl.Tensor, *, constant: bool = False) -> None:
+        check_type(tensor)
+        require(value.dtype is STORAGE[tensor.dtype], f"its result cannot be {tensor.dtype}")
         self._held[tensor] = value
         if constant:
             self._fixed.add(tensor)
+        else:
+            self._fixed.discard(tensor)
+
+    def alias(self, target: Tensor, source: Tensor) -> None:
+        if 0 in self.shape(source):
+            raise UnsupportedError(f"{source.name!r} is empty")
+        self.bind(target, self.value(source), constant=self.is_constant(source))
+
+    def scan(
+        self,
+        name: str,
+        step: LoopStep[dsl.Tensor],
+        initial: Sequence[dsl.Tensor],
+        sequences: Sequence[dsl.Tensor],
+        steps: int,
+    ) -> list[dsl.Tensor]:
+        with dsl.layer(name):
+            last, stacks = dsl.scan(
+                lambda *given: step(given[: len(initial)], given[len(initial) :]),
+                initial,
+                sequences,
+                steps=steps,
+            )
+        return [*last, *stacks]
 
     def hosted(self, tensor: Tensor) -> Port:
         """The tensor on the host, where it is brought if need be."""
@@ -102,21 +135,25 @@ class Graph(Translation):
         results: Mapping[Tensor, tuple[int, ...]],
         attributes: Mapping[str, Any] | None = None,
         payload: Callable[[], Array] | None = None,
+        macs: int = 0,
     ) -> None:
         """Leave a step to the host."""
+        if self.scope is not self.model:
+            raise UnsupportedError("it needs the host, which cannot work inside a branch or a loop")
         names = tuple(self.hosted(tensor).name for tensor in operands)
         ports = {t: Port(t.name, shape, t.dtype) for t, shape in results.items()}
-        self.steps.append(Step(kind, label, names, (*ports.values(),), attributes or {}, payload))
+        step = Step(kind, label, names, (*ports.values(),), attributes or {}, payload, macs)
+        self.steps.append(step)
         self._hosted.update(ports)
 
-    def cut(self, call: HostCall, operands: list[Tensor], results: tuple[Tensor, ...]) -> None:
-        shapes = {tensor: shape for tensor, (shape, _) in zip(results, call.results, strict=True)}
-        self.host(call.kind, call.label, operands, shapes, call.attributes, call.payload)
+    def cut(self, operator: Operator, call: HostCall, operands: list[Tensor]) -> None:
+        shapes = {y: shape for y, (shape, _) in zip(operator.outputs, call.results, strict=True)}
+        self.host(call.kind, call.label, operands, shapes, call.attributes, call.payload, call.macs)
 
     def pass_through(self, tensor: Tensor) -> Tensor:
         """A twin of `tensor` that the accelerator has copied."""
         twin = replace(tensor, name=self._fresh(tensor.name, "copy"), data=None)
-        self._held[twin] = self.held(tensor)
+        self._held[twin] = self.value(tensor)
         return twin
 
     @property
@@ -129,7 +166,7 @@ class Graph(Translation):
         outputs = tuple(self.hosted(tensor) for tensor in wanted)
         if not self._outputs:
             # A program needs an output, so the accelerator copies what the host has made.
-            for tensor in (t for t in wanted if t.dtype in BYTES):
+            for tensor in (t for t in wanted if t.dtype in QUANTIZED):
                 self.hosted(self.pass_through(tensor))
         if not self._outputs:
             raise UserError(
@@ -140,9 +177,23 @@ class Graph(Translation):
         ordered += [value for t, value in self._inputs.items() if t not in self.ports]
         plain = not self.steps and all(tensor in self._inputs for tensor in self.ports)
         plain &= [port.name for port in outputs] == list(self._outputs)
+        plain &= all(port.low is None for port in self.ports.values())
         host = None if plain else Host((*self.ports.values(),), outputs, (*self.steps,))
+        updates = {state: self._held[variable] for variable, state in self._states.items()}
         notes = dict.fromkeys(self.notes)
-        return dsl.Workload(self._outputs, name=name, inputs=ordered, host=host, notes=notes)
+        return dsl.Workload(
+            self._outputs, name=name, inputs=ordered, host=host, notes=notes, updates=updates
+        )
+
+    def _is_stored(self, tensor: Tensor) -> bool:
+        return tensor.data is not None and tensor not in self.ports
+
+    def _state(self, variable: Tensor) -> dsl.Tensor:
+        require(variable.variable, f"{variable.name!r} has no value")
+        zero = variable.zero_points.flat[0] if variable.zero_points.size else 0
+        initial = self.initial.get(variable, np.array(zero).astype(variable.dtype))
+        name, dtype = self._fresh(variable.name, "state"), STORAGE[variable.dtype]
+        return dsl.state(name, variable.shape, dtype, as_held(initial, variable.dtype))
 
     def _fresh(self, name: str, suffix: str) -> str:
         while name in self._names:
@@ -151,7 +202,7 @@ class Graph(Translation):
         return name
 
     def _bring_in(self, tensor: Tensor) -> dsl.Tensor:
-        port, dtype = self._hosted[tensor], _STORAGE[tensor.dtype]
+        port, dtype = self._hosted[tensor], STORAGE[tensor.dtype]
         name = port.name
         if tensor.dtype != dtype.value:
             name = self._fresh(name, dtype.value)
@@ -161,7 +212,9 @@ class Graph(Translation):
         return _flip_sign_bit(f"{name}_rebased", value) if tensor.dtype == "uint8" else value
 
     def _bring_out(self, tensor: Tensor) -> Port:
-        value = self.held(tensor)
+        value = self.value(tensor)
+        if not value.size:
+            raise UserError(f"{tensor.name!r} is empty. Export the model without it.")
         port = Port(tensor.name, value.shape, tensor.dtype)
         if tensor.dtype == value.dtype.value:
             self._outputs[port.name] = value
@@ -171,65 +224,6 @@ class Graph(Translation):
             self._outputs[name] = _flip_sign_bit(name, value) if unsigned else value
         self.steps.append(Step("view" if unsigned else "cast", "", (name,), (port,)))
         return port
-
-
-def check_type(tensor: Tensor) -> None:
-    """Refuse a tensor that the accelerator cannot hold."""
-    reasons = {
-        "int16": "16-bit quantization (int16) is not supported",
-        "int4": "4-bit quantization (int4) is not supported",
-        "float32": "it computes in float32 inside a quantized model",
-    }
-    if tensor.variable or tensor.dtype == "resource":
-        raise UnsupportedError(f"it is stateful: the variable {tensor.name!r} outlives a run")
-    if tensor.sparse:
-        raise UnsupportedError(f"{tensor.name!r} is stored in a sparse format")
-    if tensor.dtype not in _STORAGE:
-        raise UnsupportedError(reasons.get(tensor.dtype, f"it has a tensor of type {tensor.dtype}"))
-
-
-def scales_of(tensor: Tensor) -> tuple[Array, Array]:
-    """The scales and the zero points, as held, of 8-bit values."""
-    check_type(tensor)
-    if tensor.dtype not in BYTES:
-        raise UnsupportedError(f"it takes quantized 8-bit values, not {tensor.dtype}")
-    zero_points = tensor.zero_points - (128 if tensor.dtype == "uint8" else 0)
-    if tensor.scales.size == 0:
-        raise UnsupportedError(f"{tensor.name!r} has no scale")
-    usable = np.isfinite(tensor.scales) & (tensor.scales >= 0)
-    require(usable.all(), f"{tensor.name!r} has a scale that is negative or not finite")
-    inside = (zero_points >= -128) & (zero_points <= 127)
-    require(inside.all(), f"{tensor.name!r} has a zero point outside {tensor.dtype}")
-    return tensor.scales.astype(np.float64), zero_points
-
-
-def grid(tensor: Tensor) -> Grid:
-    """The one scale and zero point of an activation."""
-    scales, zero_points = scales_of(tensor)
-    if np.ptp(scales) or np.ptp(zero_points):
-        raise UnsupportedError(f"the activation {tensor.name!r} has a scale for each channel")
-    require(scales[0], f"{tensor.name!r} has a scale of zero")
-    return Grid(float(scales[0]), int(zero_points[0]))
-
-
-def _constant(tensor: Tensor) -> dsl.Tensor:
-    data = np.asarray(tensor.data)
-    if tensor.dtype == "int64":
-        # Slices use the ends of int64 to mean "all the way".
-        data = np.clip(data, INT32_MIN, INT32_MAX)
-    if tensor.dtype in INTEGERS:
-        return dsl.constant(data, dsl.i32, name=tensor.name)
-    if tensor.dtype == "uint8":
-        return dsl.lazy_constant(
-            tensor.name,
-            data.shape,
-            dsl.i8,
-            lambda: np.asarray(data ^ 128).view(np.int8),
-            prunable=True,
-        )
-    return dsl.lazy_constant(
-        tensor.name, data.shape, dsl.i8, lambda: data.view(np.int8), prunable=True
-    )
 
 
 def _flip_sign_bit(name: str, value: dsl.Tensor) -> dsl.Tensor:

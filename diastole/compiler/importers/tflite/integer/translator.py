@@ -1,33 +1,35 @@
-"""Translate an integer model to the DSL."""
+"""Translate the operators of an integer model to the DSL."""
 
 from diastole import dsl
 from diastole.compiler.importers import limits
-from diastole.compiler.importers.floating.ops import (
-    require,
-)
 from diastole.compiler.importers.formulas import as_one_table
-from diastole.compiler.importers.tflite.integer import boundary
-from diastole.compiler.importers.tflite.integer.arithmetic import TRANSLATIONS
-from diastole.compiler.importers.tflite.integer.graph import Graph, check_type
-from diastole.compiler.importers.tflite.integer.node import IntegerNode
-from diastole.compiler.importers.tflite.reader import Operator
+from diastole.compiler.importers.tflite import control, gathers, movement
+from diastole.compiler.importers.tflite.integer import arithmetic, boundary, functions, layers
+from diastole.compiler.importers.tflite.integer.graph import Graph
+from diastole.compiler.importers.tflite.integer.node import IntegerNode, Translator
+from diastole.compiler.importers.tflite.integer.types import check_type
+from diastole.compiler.importers.tflite.model import Operator
 from diastole.compiler.importers.tflite.translation import untranslated
+
+TRANSLATIONS: dict[str, Translator] = {
+    **movement.TRANSLATIONS,
+    **gathers.TRANSLATIONS,
+    **layers.TRANSLATIONS,
+    **functions.TRANSLATIONS,
+    **arithmetic.TRANSLATIONS,
+}
 
 
 def translate(graph: Graph, operator: Operator) -> None:
-    node, outputs = IntegerNode(graph, operator), operator.outputs
-    if operator.kind in TRANSLATIONS and not outputs:
-        return
+    if operator.kind in control.TRANSLATIONS:
+        return control.TRANSLATIONS[operator.kind](graph, operator)
+    node = IntegerNode(graph, operator)
+    if operator in graph.absorbed or (operator.kind in TRANSLATIONS and not operator.outputs):
+        return None
     with dsl.layer(operator.name):
-        if outputs and (operator in graph.absorbed or boundary.translate_edge(node)):
-            return
-        if operator in graph.model.index_operators:
-            graph.leave_to_host(operator)
-            for operand in filter(None, operator.inputs):
-                # Through unknown arithmetic, only 0 and 1 are likely to make valid indices.
-                boundary.draw_between(graph, operand, 0, 1)
-        else:
+        if not (operator.outputs and boundary.translate_edge(node)):
             _compute(node)
+    return None
 
 
 def _compute(node: IntegerNode) -> None:
@@ -38,9 +40,7 @@ def _compute(node: IntegerNode) -> None:
     read = [] if node.kind in ("SHAPE", "RANK") else list(filter(None, node.operator.inputs))
     for tensor in (*read, *outputs):
         check_type(tensor)
-    made = TRANSLATIONS[node.kind](node)
-    results = made if isinstance(made, list) else [made]
-    require(len(results) == len(outputs), f"it has {len(outputs)} results, not {len(results)}")
-    for tensor, value in zip(outputs, results, strict=True):
+    constant = all(map(graph.is_constant, read))
+    for tensor, value in node.results(TRANSLATIONS[node.kind](node)).items():
         limits.check_shape(f"its result {tensor.name!r}", value.shape)
-        graph.hold(tensor, as_one_table(value), constant=all(map(graph.is_constant, read)))
+        graph.bind(tensor, as_one_table(value), constant=constant)

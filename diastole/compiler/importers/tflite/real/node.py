@@ -1,5 +1,6 @@
 """An operator of a float model, whose operands are values of the real-valued graph."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,9 +9,10 @@ from diastole.compiler.importers.floating.graph import Builder, Value, constant
 from diastole.compiler.importers.floating.ops import (
     Pads,
     Shape,
+    UnsupportedError,
 )
-from diastole.compiler.importers.tflite.node import Node
-from diastole.compiler.importers.tflite.reader import Array, Tensor
+from diastole.compiler.importers.tflite.model import Array, Tensor
+from diastole.compiler.importers.tflite.node import CLAMPS, TANH, Node
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,21 @@ class RealNode(Node[Value]):
     values: dict[Tensor, Value]
     """Of the operands, as real numbers."""
     b: Builder
+
+    def finished(self, y: Value, bias_position: int | None = None) -> Value:
+        """`y` with the node's bias and fused activation."""
+        if bias_position and self.has(bias_position):
+            y = self.b.add(y, self[bias_position])
+        return self.activated(y, self.option("fused_activation_function"))
+
+    def activated(self, x: Value, activation: int) -> Value:
+        if activation == TANH:
+            return recipes.unary(self.b, "tanh", x)
+        if activation not in CLAMPS:
+            raise UnsupportedError(f"its fused activation, number {activation}, is not translated")
+        low, high = CLAMPS[activation]
+        x = self.b.apply("max", x, low) if low > -math.inf else x
+        return self.b.apply("min", x, high) if high < math.inf else x
 
     def __getitem__(self, position: int) -> Value:
         return self.values[self.operand(position)]
@@ -45,6 +62,12 @@ class RealNode(Node[Value]):
 
     def take(self, x: Value, axis: int, indices: Array, suffix: str = "") -> Value:
         return recipes.take(self.b, x, axis, indices)
+
+    def gather(self, x: Value, axis: int, indices: Value) -> Value:
+        return recipes.gather(self.b, x, axis, indices)
+
+    def take_points(self, x: Value, indices: Value, batch_rank: int) -> Value:
+        return recipes.take_points(self.b, x, indices, batch_rank)
 
     def concatenate(self, parts: Sequence[Value], axis: int) -> Value:
         return self.b.concat(parts, axis)

@@ -1,6 +1,5 @@
 """TFLite's float operators in the real-valued graph."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Literal
@@ -9,29 +8,12 @@ import numpy as np
 
 from diastole.compiler.importers.floating import ops, recipes
 from diastole.compiler.importers.floating.graph import Value, axis_of, constant
-from diastole.compiler.importers.floating.ops import UnsupportedError, require
-from diastole.compiler.importers.tflite import movement
-from diastole.compiler.importers.tflite.node import CLAMPS
+from diastole.compiler.importers.floating.ops import require
+from diastole.compiler.importers.tflite import gathers, movement
+from diastole.compiler.importers.tflite.model import LOOKUPS
+from diastole.compiler.importers.tflite.real import recurrent
 from diastole.compiler.importers.tflite.real.node import RealNode
-
-_TANH = 4
-
-
-def _finished(n: RealNode, y: Value, bias_position: int | None = None) -> Value:
-    """`y` with the node's bias and fused activation."""
-    if bias_position and n.has(bias_position):
-        y = n.b.add(y, n[bias_position])
-    return _activated(n, y, n.option("fused_activation_function"))
-
-
-def _activated(n: RealNode, x: Value, activation: int) -> Value:
-    if activation == _TANH:
-        return recipes.unary(n.b, "tanh", x)
-    if activation not in CLAMPS:
-        raise UnsupportedError(f"its fused activation, number {activation}, is not translated")
-    low, high = CLAMPS[activation]
-    x = n.b.apply("max", x, low) if low > -math.inf else x
-    return n.b.apply("min", x, high) if high < math.inf else x
+from diastole.compiler.importers.tflite.recurrent import LSTMS
 
 
 def _window(n: RealNode, sides: ops.Shape, size: ops.Shape) -> ops.Window:
@@ -49,15 +31,13 @@ def _convolution(n: RealNode) -> Value:
     if n.kind == "DEPTHWISE_CONV_2D":
         w = n.b.transpose(w, (3, 1, 2, 0))
     op = ops.Conv(_window(n, x.shape[1:3], w.shape[1:3]), x.shape[-1] // max(w.shape[-1], 1))
-    return _finished(n, n.b.node(op, x, w), 2)
+    return n.finished(n.b.node(op, x, w), 2)
 
 
 def _convolution_3d(n: RealNode) -> Value:
     require(n[0].rank == n[1].rank == 5, "its operands do not have five dimensions")
     w = n.b.move_axis(n[1], -1, 0)
-    return _finished(
-        n, n.b.node(ops.Conv(_window(n, n[0].shape[1:4], w.shape[1:4]), 1), n[0], w), 2
-    )
+    return n.finished(n.b.node(ops.Conv(_window(n, n[0].shape[1:4], w.shape[1:4]), 1), n[0], w), 2)
 
 
 def _transposed_convolution(n: RealNode) -> Value:
@@ -70,16 +50,14 @@ def _transposed_convolution(n: RealNode) -> Value:
         )
     )
     cropped = ops.Window(window.size, window.strides, (1, 1), pads)
-    return _finished(n, recipes.conv_transpose(n.b, x, w, n[3] if n.has(3) else None, cropped))
+    return n.finished(recipes.conv_transpose(n.b, x, w, n[3] if n.has(3) else None, cropped))
 
 
 def _fully_connected(n: RealNode) -> Value:
     w = n[1]
     require(w.rank == 2, "its weights are not a matrix")
-    if n.option("weights_format"):
-        raise UnsupportedError("its weights are shuffled")
     x = n[0] if n.option("keep_num_dims") else n.b.reshape(n[0], (-1, w.shape[1]))
-    return _finished(n, n.b.matmul(x, n.b.transpose(w, (1, 0))), 2)
+    return n.finished(n.b.matmul(x, n.b.transpose(w, (1, 0))), 2)
 
 
 def _batch_matmul(n: RealNode) -> Value:
@@ -94,14 +72,14 @@ def _pool(n: RealNode) -> Value:
     x = n.ranked(0, 4)
     window = _window(n, x.shape[1:3], (n.option("filter_height"), n.option("filter_width")))
     if n.kind == "MAX_POOL_2D":
-        return _finished(n, n.b.node(ops.Pool("max", window), x))
-    return _finished(n, recipes.average_pool(n.b, x, window))
+        return n.finished(n.b.node(ops.Pool("max", window), x))
+    return n.finished(recipes.average_pool(n.b, x, window))
 
 
 def _binary(name: str, n: RealNode) -> Value:
     if name == "div" and n.result.dtype.startswith("int"):
         return n.b.function("quotient", lambda a, b: (a - np.fmod(a, b)) // b, n[0], n[1])
-    return _finished(n, n.b.apply(name, n[0], n[1]))
+    return n.finished(n.b.apply(name, n[0], n[1]))
 
 
 def _squared_difference(n: RealNode) -> Value:
@@ -133,17 +111,14 @@ def _cast(n: RealNode) -> Value:
 
 
 def _gather(n: RealNode) -> Value:
-    table, indices = (n[1], n[0]) if n.kind == "EMBEDDING_LOOKUP" else (n[0], n[1])
-    if n.option("batch_dims"):
-        raise UnsupportedError("it gathers with batch dimensions")
-    if indices.is_constant:
-        return movement.gather_fixed(n, table, indices.data)
+    """Rows of a constant at indices that the host holds are an embedding, which it may look up."""
+    table, indices = (n[position] for position in LOOKUPS[n.kind])
     on_host = isinstance(indices.op, ops.Source | ops.Hosted)
-    if not (on_host and isinstance(table.op, ops.Constant) and table.size and table.rank):
-        raise UnsupportedError("its addresses depend on data")
-    if axis_of(n.option("axis"), table.rank):
-        raise UnsupportedError("it looks up columns, not rows")
-    return n.b.node(ops.Embedding(table.op, f"{n.kind} {n.name}"), indices)
+    if on_host and isinstance(table.op, ops.Constant) and table.size and table.rank:
+        by_rows = not (axis_of(n.option("axis"), table.rank) or n.option("batch_dims"))
+        if by_rows:
+            return n.b.node(ops.Embedding(table.op, f"{n.kind} {n.name}"), indices)
+    return gathers.gather(n)
 
 
 def _resize_bilinear(n: RealNode) -> Value:
@@ -165,7 +140,8 @@ def _named(name: str, n: RealNode) -> Value:
 
 
 def _leaky_relu(n: RealNode) -> Value:
-    return n.b.function("leaky_relu", lambda x: np.where(x < 0, n.option("alpha") * x, x), n[0])
+    alpha = n.option("alpha")
+    return n.b.function("leaky_relu", lambda x: np.where(x < 0, alpha * x, x), n[0])
 
 
 _UNARY = ("ABS", "CEIL", "COS", "EXP", "FLOOR", "LOG", "ROUND", "SIGN", "SIN", "SQRT", "TANH")
@@ -173,6 +149,10 @@ _BINARY = ("ADD", "SUB", "MUL", "DIV", "LESS", "LESS_EQUAL", "EQUAL")
 
 TRANSLATIONS: dict[str, Callable[[RealNode], Value | Sequence[Value]]] = {
     **movement.TRANSLATIONS,
+    **gathers.TRANSLATIONS,
+    **dict.fromkeys(("QUANTIZE", "DEQUANTIZE"), lambda n: n[0]),
+    **dict.fromkeys(LSTMS, recurrent.lstm),
+    "SVDF": recurrent.svdf,
     "CONV_2D": _convolution,
     "DEPTHWISE_CONV_2D": _convolution,
     "CONV_3D": _convolution_3d,
@@ -202,15 +182,15 @@ TRANSLATIONS: dict[str, Callable[[RealNode], Value | Sequence[Value]]] = {
     "HARD_SWISH": partial(_named, "hardswish"),
     "GELU": lambda n: _named("gelu_tanh" if n.option("approximate") else "gelu", n),
     "ELU": lambda n: recipes.elu(n.b, n[0], 1.0),
-    "RELU": lambda n: _activated(n, n[0], 1),
-    "RELU_N1_TO_1": lambda n: _activated(n, n[0], 2),
-    "RELU6": lambda n: _activated(n, n[0], 3),
-    "RELU_0_TO_1": lambda n: n.b.apply("min", _activated(n, n[0], 1), 1.0),
+    "RELU": lambda n: n.activated(n[0], 1),
+    "RELU_N1_TO_1": lambda n: n.activated(n[0], 2),
+    "RELU6": lambda n: n.activated(n[0], 3),
+    "RELU_0_TO_1": lambda n: n.b.apply("min", n.activated(n[0], 1), 1.0),
     "LEAKY_RELU": _leaky_relu,
     "PRELU": lambda n: recipes.prelu(n.b, n[0], n[1]),
-    "SOFTMAX": lambda n: n.b.node(ops.Softmax(_last_axis(n)), n.b.mul(n[0], n.option("beta", 1.0))),
+    "SOFTMAX": lambda n: n.b.node(ops.Softmax(_last_axis(n)), n.b.mul(n[0], n.option("beta"))),
     "LOG_SOFTMAX": lambda n: recipes.log_softmax(n.b, n[0], _last_axis(n)),
-    "L2_NORMALIZATION": lambda n: _finished(n, n.b.node(ops.Normalize(_last_axis(n), 1e-12), n[0])),
+    "L2_NORMALIZATION": lambda n: n.finished(n.b.node(ops.Normalize(_last_axis(n), 1e-12), n[0])),
     "LOCAL_RESPONSE_NORMALIZATION": _local_response,
     "MEAN": partial(_reduction, "mean"),
     "SUM": partial(_reduction, "sum"),
@@ -222,7 +202,6 @@ TRANSLATIONS: dict[str, Callable[[RealNode], Value | Sequence[Value]]] = {
     ),
     "CAST": _cast,
     "ZEROS_LIKE": lambda n: constant(np.broadcast_to(np.float32(0), n[0].shape)),
-    "GATHER_ND": lambda n: recipes.take_points(n.b, n[0], n[1]),
-    **dict.fromkeys(("GATHER", "EMBEDDING_LOOKUP"), _gather),
+    **dict.fromkeys(LOOKUPS, _gather),
     "RESIZE_BILINEAR": _resize_bilinear,
 }
