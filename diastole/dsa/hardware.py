@@ -8,10 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from diastole.dsa.errors import UserError
-from diastole.dsa.knobs import KNOBS as KNOBS
-from diastole.dsa.knobs import MEMORY_KNOBS as MEMORY_KNOBS
-from diastole.dsa.knobs import OPTIONAL_KNOBS, SWITCHES
-from diastole.dsa.knobs import check_knob as check_knob
+from diastole.dsa.knobs import KNOBS, MEMORY_KNOBS, OPTIONAL_KNOBS, SWITCHES, check_knob
 from diastole.dsa.system import System
 
 ISA_VERSION = 1
@@ -147,8 +144,14 @@ class Hardware:
         return changed
 
     def knobs(self) -> dict[str, int | float]:
-        """Every setting by name."""
-        return {name: getattr(self, name) for name in KNOBS}
+        """Every setting by name, except a window of the default width.
+
+        That one follows from the others, and must go on doing so when one of them is changed.
+        """
+        knobs = {name: getattr(self, name) for name in KNOBS}
+        if self.window_bytes == self.__dict__["_usual"]["window_bytes"]:
+            del knobs["window_bytes"]
+        return knobs
 
     def essential_knobs(self) -> dict[str, int | float]:
         """`knobs()` without the optional ones that have their defaults. It names this machine."""

@@ -24,14 +24,8 @@ def load_hardware(
 
 
 def format_hardware(hardware: Hardware) -> str:
-    """The text of a file that `load_hardware` reads back as `hardware`.
-
-    A window of the default width is left out, so that it follows when another knob is edited.
-    """
-    knobs = hardware.knobs()
-    if "window_bytes" not in hardware.essential_knobs():
-        del knobs["window_bytes"]
-    settings = {name: f"{name} = {format_knob(value)}" for name, value in knobs.items()}
+    """The text of a file that `load_hardware` reads back as `hardware`."""
+    settings = {name: f"{name} = {format_knob(value)}" for name, value in hardware.knobs().items()}
     width = max(map(len, settings.values()))
     lines = [f"{setting:<{width}}  # {KNOBS[name].meaning}" for name, setting in settings.items()]
     return "\n".join([f"version = {FORMAT_VERSION}", "", "[hardware]", *lines, ""])

@@ -119,11 +119,6 @@ def transfer_beats(transfer: isa.Transfer) -> int:
     return transfer.beats * math.prod(transfer.counts)
 
 
-def pass_cycles(points: int, shared: bool, hardware: Hardware) -> int:
-    """From one pass of the array to the next. A tile loads during a pass, or else after it."""
-    return points + hardware.rows if shared else max(points, hardware.rows)
-
-
 class MatrixPace(NamedTuple):
     """What the passes of a `Matrix` take."""
 

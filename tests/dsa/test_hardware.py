@@ -92,6 +92,11 @@ def test_optional_knobs_at_their_defaults_leave_the_released_ids():
     assert spelt_out.identity == 1536248012
 
 
+@pytest.mark.parametrize("change", [{"rows": 64}, {"cols": 8, "vector_lanes": 8}])
+def test_a_default_window_follows_a_change_to_the_listed_knobs(change):
+    assert Hardware(**{**Hardware().knobs(), **change}) == Hardware(**change)
+
+
 def test_features_are_the_switches_that_are_on():
     assert Hardware().features == ()
     assert Hardware(filter_mode=1, clock_gating=np.True_).features == (
