@@ -25,9 +25,9 @@ from diastole.sim.iss.nest import both, signed
 from diastole.sim.iss.vector import run_transpose, run_vector
 from tests.random_operands import Arena, NoRoomError, Operands, used_lanes, whole
 
-KINDS = ("load", "store", "halo", "matrix", "filter", "vector", "transpose", "table")
-_WEIGHTS = (4, 4, 1, 5, 4, 8, 2, 1)
-_NEEDS = {"filter": "filter_mode"}
+KINDS = ("load", "store", "halo", "matrix", "filter", "vector", "temporary", "transpose", "table")
+_WEIGHTS = (4, 4, 1, 5, 4, 8, 2, 2, 1)
+_NEEDS = {"filter": "filter_mode", "temporary": "single_port_accumulator"}
 _SOURCE_BYTES = 9216
 _SCATTER = range(2560, 5632)
 """The part of the workspace and outputs that random stores hit. It spans a 4 KiB boundary."""
@@ -409,6 +409,19 @@ class _Generator:
         fields |= {"reduce": random.choice(list(isa.Combine)), "reduce_loops": reduce_loops}
         fields |= {"across_lanes": across_lanes, "lookup": dice.chance(0.15)}
         return [isa.Vector(counts, span, out, **fields)]
+
+    def temporary(self, dice, points):
+        """A vector that writes one bank of the accumulator while it is still reading it."""
+        arena, lanes = self.accumulator, self.hardware.vector_lanes
+        bank = self.random.choice(arena.banks)
+        source, out = [place for place in self.edges(arena) if place.first_bank == bank]
+        counts = (min(points, dice.up_to(arena.edge)), min(points, 6), 1, 1, 1)
+        a, out = (
+            Stream(Storage.ACCUMULATOR, place, (stride, 0, 0, 0, 0))
+            for place, stride in ((source, self.random.randint(0, 1)), (out, 1))
+        )
+        options = {"e": dice.word(), "across_lanes": dice.chance(0.2)}
+        return [isa.Vector(counts, Span(lanes, lanes), out, a, **options)]
 
     def transpose(self, dice, points):
         counts = dice.counts(isa.TRANSPOSE_LOOPS, min(points, 8))

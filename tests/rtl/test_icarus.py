@@ -8,18 +8,30 @@ import numpy as np
 import pytest
 
 import diastole
-from tests.machines import TINY
+from tests.machines import FEATURED, TINY
 
 pytestmark = [
     pytest.mark.verify,
     pytest.mark.skipif(not shutil.which("iverilog"), reason="needs Icarus Verilog on the PATH"),
 ]
 BUFFERS = ("program.bin", "constants.bin", None, "inputs.bin", None)
+CONVOLUTION = "conv2d:size=4,channels=3,filters=3"
 
 
-@pytest.mark.parametrize("language", ["-g2005", "-g2012"])
-def test_an_exported_program_runs_with_no_unknown_on_the_buses(tmp_path, language):
-    (compiled,) = diastole.export("conv2d:size=4,channels=3,filters=3", tmp_path, TINY).values()
+@pytest.mark.parametrize(
+    ("language", "workload", "hardware"),
+    [
+        ("-g2005", CONVOLUTION, TINY),
+        ("-g2012", CONVOLUTION, TINY),
+        ("-g2012", "ds-cnn:frames=10,bands=4,width=5,classes=3", FEATURED),
+        ("-g2012", "grouped-conv:size=4,channels=3,filters=3,groups=3,kernel=2", FEATURED),
+    ],
+    ids=["2005", "2012", "gated", "gated-filter"],
+)
+def test_an_exported_program_runs_with_no_unknown_on_the_buses(
+    tmp_path, language, workload, hardware
+):
+    (compiled,) = diastole.export(workload, tmp_path, hardware).values()
     (folder,) = (tmp_path / "programs").iterdir()
     buffers = ((folder / name).read_bytes() if name else b"" for name in BUFFERS)
     image = np.frombuffer(b"".join(each.ljust(1 << 16, b"\0") for each in buffers), "<u4")
