@@ -41,6 +41,7 @@ from diastole.dsa.fixed import Alu, Rounding
 from diastole.dsa.isa import Combine
 
 Form = tuple[list[Stage], Stage]
+LONG_BAND = 512
 
 
 def factors(stage: Stage) -> tuple[Factor, Factor] | None:
@@ -212,8 +213,26 @@ def with_stored_band(stage: Stage, neighbours: ir.Axis) -> Form:
             axes = (*(axis for axis in others if axis not in columns), slide.axis, *columns)
             out = storage(f"{w.tensor.name}.band", axes, ir.DType.I8)
             copy = Stage(out, axes, body, stage.layers[:1], f"{stage.name}.band")
-            return [copy], with_operands(stage, x, windows.over_windows(copy.target, forwards))
+            read = windows.over_windows(copy.target, forwards)
+            return _padded_last(copy, slide.axis), with_operands(stage, x, read)
     return [], stage
+
+
+def _padded_last(copy: Stage, axis: ir.Axis) -> list[Stage]:
+    """A copy that reverses and pads a long axis as two, since only a plain reversal is fast."""
+    (ref,) = copy.refs
+    (index, count), *others = ref.guards
+    if others or index.terms != ((axis, -1),) or count < LONG_BAND:
+        return [copy]
+    first, real = index.offset - count + 1, ir.Axis(count, axis.name)
+    axes = replace_axis(copy.axes, axis, [real])
+    body = ref.substitute({axis: affine.shifted(affine.of(real), first)})
+    turned = dataclasses.replace(
+        copy, out=storage(copy.out.name, axes, ir.DType.I8), axes=axes, body=body
+    )
+    place = affine.shifted(affine.of(axis), -first)
+    padded = dataclasses.replace(turned.target.substitute({real: place}), guards=((place, count),))
+    return [turned, copy.with_body(padded)]
 
 
 def _window_of(x: Ref, axis: ir.Axis, reduced: tuple[ir.Axis, ...]) -> tuple[ir.Axis, int]:

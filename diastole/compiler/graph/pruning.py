@@ -33,8 +33,8 @@ from diastole.compiler.graph.stages import (
 )
 from diastole.dsa.fixed import Alu
 
-CHANNEL_MULTIPLE = 2
-"""Channels are kept in multiples of this, so that neighbouring pixels can fill the lanes."""
+FEW_CHANNELS = 16
+"""Up to this many, a power of two is kept, so that neighbouring pixels can fill the lanes."""
 
 
 class _Constants(NamedTuple):
@@ -248,11 +248,15 @@ def _kept_channels(
     kept = {}
     for group in {id(group): group for group in groups.values()}.values():
         stays = np.any([needed[tensor] for tensor in group], axis=0)
-        count = -(-max(stays.sum(), 1) // CHANNEL_MULTIPLE) * CHANNEL_MULTIPLE
+        count = _rounded_up(int(stays.sum()))
         if count < len(stays) and whole.isdisjoint(group):
             numbers = np.sort(np.argsort(~stays, kind="stable")[:count])
             kept.update(dict.fromkeys(group, numbers))
     return kept
+
+
+def _rounded_up(count: int) -> int:
+    return count + count % 2 if count > FEW_CHANNELS else max(2, 1 << (count - 1).bit_length())
 
 
 def _shrunk(

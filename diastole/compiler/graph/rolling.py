@@ -39,11 +39,11 @@ class _Term(NamedTuple):
 def rolled(root: ir.Expr) -> ir.Expr:
     """`root`, an expression of the DSL, with reductions in place of its runs of like terms."""
     nodes = list(ir.walk(root))
-    if sum(isinstance(node, ir.Read) for node in nodes) < LEAST_TERMS:
+    if sum(1 for node in nodes if isinstance(node, ir.Read)) < LEAST_TERMS:
         return root
     result, count = _rolled(nodes, LEAST_TERMS)
     # A stage holds one reduction, and a short second one is not worth another stage.
-    if count and count + sum(isinstance(node, ir.Reduce) for node in nodes) > 1:
+    if count > 1 or (count and any(isinstance(node, ir.Reduce) for node in nodes)):
         result, count = _rolled(nodes, MANY_TERMS)
     return result
 
@@ -72,7 +72,11 @@ def _rolled(nodes: Sequence[ir.Expr], least_terms: int) -> tuple[ir.Expr, int]:
         terms: list[_Term] = []
         before = count
         for group in alike.values():
-            reduction = _reduction(op, group) if len(group) >= least_terms else None
+            reduction = (
+                _reduction(op, group)
+                if len(group) >= least_terms or _suits_the_array(op, group)
+                else None
+            )
             terms += [reduction] if reduction else group
             count += 1 if reduction else 0
         if count > before:
@@ -195,7 +199,13 @@ def _most_points_per_term(op: Combine, terms: Sequence[_Term]) -> int:
         return 1
     if len(terms) >= MANY_TERMS:
         return 4 if isinstance(node, ir.Read) else 2
-    return 2 if isinstance(node, ir.Read) and node.tensor.dtype is ir.DType.I8 else 1
+    return 2 if _suits_the_array(op, terms) else 1
+
+
+def _suits_the_array(op: Combine, terms: Sequence[_Term]) -> bool:
+    node = terms[0].node
+    is_int8 = isinstance(node, ir.Read) and node.tensor.dtype is ir.DType.I8
+    return op is Combine.ADD and is_int8 and len(terms) >= LEAST_TERMS
 
 
 def _merged(

@@ -25,6 +25,7 @@ WORTHWHILE_SHARE = 0.6
 """Cut if at most this share of the padded reads along an axis is real."""
 MOST_SLICES_PER_READ = 4
 """On average. Reads that overlap more, as a filter's taps do, would multiply the program."""
+SHORT_AXIS = 8
 MOST_READS = 64
 """Scheduling a stage with more would take too long."""
 
@@ -57,7 +58,9 @@ def _shortened(stage: Stage) -> list[Stage]:
 
 def _sliced(stage: Stage) -> list[Stage]:
     if not stage.reductions and sum(1 for ref in stage.refs if ref.guards) > 1:
-        for axis in stage.axes:
+        # Slices of a short last axis would store an element at a time.
+        interleaves = len(stage.axes) > 1 and stage.axes[-1].extent < SHORT_AXIS
+        for axis in stage.axes[:-1] if interleaves else stage.axes:
             reach = {ref: found for ref in stage.refs if (found := _reach(ref, axis)) is not None}
             real = sum(map(len, reach.values()))
             if len(reach) < 2 or real > WORTHWHILE_SHARE * len(reach) * axis.extent:

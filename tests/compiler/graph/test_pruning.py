@@ -53,8 +53,8 @@ def test_channels_that_only_zero_weights_read_go(zero):
     workload = dsl.Workload(dense("y", dense("hidden", X, first), second, zero=zero))
     compiled, (x, y) = run(workload)
     np.testing.assert_array_equal(y, in_numpy(in_numpy(x, first), second))
-    assert channels(workload) == {"hidden": 6, "y": 5}
-    assert "Removed 10 dead channels of the 16" in compiled.notes[0]
+    assert channels(workload) == {"hidden": 8, "y": 5}
+    assert "Removed 8 dead channels of the 16" in compiled.notes[0]
     assert compiled.macs == 10 * 16 * (12 + 5)
     assert not compile_workload(workload, REF16, options=Options(prune=False)).notes
 
@@ -85,7 +85,7 @@ def test_a_residual_sum_keeps_what_either_of_its_readers_needs():
         dense("z", a, weights(5, 16, dead_inputs=range(14))),
     )
     run(workload)
-    assert channels(workload) == {"a": 6, "b": 6, "sum": 6, "y": 5, "z": 5}
+    assert channels(workload) == {"a": 8, "b": 8, "sum": 8, "y": 5, "z": 5}
 
 
 def test_channels_are_found_through_a_flattening():
