@@ -24,6 +24,7 @@ from diastole.compiler.graph.stages import (
 from diastole.compiler.nest.check import check_nest
 from diastole.compiler.nest.nest import Access, Bound, Filter, Lanewise, Slide, Slot, Use
 from diastole.compiler.options import Options
+from diastole.dsa.fixed import Alu
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.isa import Combine
 
@@ -42,10 +43,8 @@ def reading(index, *guards):
     return graph(replace(COPY, body=Ref(X, (8,), (index,), guards)))
 
 
-def summed(body, times):
-    for _ in range(times):
-        body = ir.Reduce(Combine.ADD, body, (ir.Axis(2),))
-    return replace(COPY, body=body)
+def summed():
+    return ir.Reduce(Combine.ADD, COPY.body, (ir.Axis(2),))
 
 
 BROKEN_GRAPHS = {
@@ -60,7 +59,7 @@ BROKEN_GRAPHS = {
     "writes an input": graph(COPY, replace(COPY, out=X)),
     "again that is no state": graph(COPY, replace(COPY)),
     "one of extent 1": graph(replace(COPY, axes=(AT, ir.Axis(1)))),
-    "more than two reductions": graph(summed(COPY.body, 3)),
+    "side by side": graph(replace(COPY, body=ir.Binary(Alu.ADD, summed(), summed()))),
     "node of the DSL": graph(replace(COPY, body=ir.Position(NEXT))),
     "unbound axis": reading(affine.of(HALF)),
     "view that does not match": graph(replace(COPY, view=dense(OTHER, [AT]))),

@@ -90,7 +90,8 @@ def _further_steps(kind: Lanewise) -> tuple[VectorStep, ...]:
 
 def _matrix(tile: Tile, product: Product, first: bool) -> isa.Matrix:
     x, w, depth = product.streamed, product.stationary, product.depth
-    nest, hardware, (stream, passes, _) = tile.nest, tile.hardware, tile.tiling.array
+    nest, hardware, (stream, passes, *_) = tile.nest, tile.hardware, tile.tiling.array
+    nibbles = nest.operands[w.operand].nibbles
     idle = isa.STREAM_LOOPS - len(stream)
     counts = [math.prod(tile.sizes[loop] for loop in run) for run in stream] + [1] * idle
     counts += [-(-tile.sizes[loop] // nest.loops[loop].unit) for loop in passes]
@@ -112,7 +113,7 @@ def _matrix(tile: Tile, product: Product, first: bool) -> isa.Matrix:
         x_strides=per_step(x_strides),
         w=w_place,
         w_strides=per_step(w_strides)[isa.STREAM_LOOPS :],
-        w_row_stride=w_strides[depth],
+        w_row_stride=w_strides[depth] * (2 if nibbles else 1),
         out=sums,
         out_strides=padded(out_strides, isa.MATRIX_LOOPS),
         depth=tile.span(depth, hardware.rows, passes, isa.STREAM_LOOPS),
@@ -122,6 +123,7 @@ def _matrix(tile: Tile, product: Product, first: bool) -> isa.Matrix:
         guards=tile.guards(x, steps, depth),
         pad=x.pad,
         flip=tile.accumulator_phase if first else 0,
+        palette=isa.Palette(padded(nibbles.palette, isa.PALETTE_ENTRIES)) if nibbles else None,
     )
 
 

@@ -78,8 +78,8 @@ def _stage_problems(stage: Stage, counters: set[ir.Axis]) -> Iterator[str]:
     axes = (*stage.axes, *stage.pooled, *stage.reduced)
     if len(set(axes)) < len(axes) or any(axis.extent < 2 for axis in axes):
         yield "has an axis twice, or one of extent 1"
-    if len(stage.reductions) > 2:
-        yield "has more than two reductions"
+    if any(inner not in ir.walk(outer) for inner, outer in itertools.pairwise(stage.reductions)):
+        yield "has reductions side by side"
     if any(isinstance(node, ir.Read | ir.Position) for node in stage.nodes):
         yield "holds a node of the DSL's level"
     if not stage.free[stage.body].issubset(stage.axes):

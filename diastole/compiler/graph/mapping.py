@@ -13,6 +13,7 @@ class Datapath:
     cols: int
     lanes: int
     filter_mode: bool
+    int4_weights: bool
     pack: bool
     """Whether thin layers may fill rows, columns and lanes from neighbouring axes."""
     shuffles: bool
@@ -25,6 +26,7 @@ class Datapath:
             hardware.cols,
             hardware.vector_lanes,
             hardware.filter_mode,
+            False,
             pack,
             shuffles,
         )

@@ -41,7 +41,11 @@ def _engine(stage: Stage) -> tuple[str, dict[str, Chain]]:
         case OnVector():
             return "vector engine", {"lanes": kind.lanes}
         case OnArray():
-            return f"array, {kind.stationary} stationary", {"lanes": kind.lanes, "rows": kind.depth}
+            bits = " in 4 bits" if kind.palette else ""
+            return f"array, {kind.stationary} stationary{bits}", {
+                "lanes": kind.lanes,
+                "rows": kind.depth,
+            }
         case OnFilter():
             taps = tuple(slide.taps for slide in kind.slides if slide.taps)
             return "array, filter mode", {"lanes": kind.lanes, "taps": taps}

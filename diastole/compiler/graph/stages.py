@@ -1,7 +1,7 @@
 """The graph level.
 
     Graph = (Stage | Begin(count, counter) ... End)...
-    Stage = out[axes] <- Expr, with at most one reduction inside another, and its Kind
+    Stage = out[axes] <- Expr, whose reductions lie each inside the next, and its Kind
     Kind  = OnVector | OnArray | OnFilter | OnTransposer | ByRows
     Expr  = Literal | Ref | Binary | Scale | Select | Lookup | Reduce
 
@@ -122,6 +122,8 @@ class OnArray:
     """Along the array's rows."""
     stationary: str
     """What schedules call the second factor: "weights" or "input"."""
+    palette: tuple[int, ...] = ()
+    """All values of the second factor, if it is stored in four bits."""
 
 
 class Slide(NamedTuple):
@@ -193,7 +195,7 @@ class Stage:
 
     @cached_property
     def reductions(self) -> tuple[ir.Reduce, ...]:
-        """The innermost first. A second one pools the results of the first."""
+        """The innermost first. Each further one pools the results of the one before."""
         return tuple(node for node in self.nodes if isinstance(node, ir.Reduce))
 
     @cached_property
@@ -216,7 +218,7 @@ class Stage:
 
     @property
     def pooled(self) -> tuple[ir.Axis, ...]:
-        return self.reductions[1].axes if len(self.reductions) > 1 else ()
+        return tuple(axis for reduction in self.reductions[1:] for axis in reduction.axes)
 
     @property
     def uses_array(self) -> bool:

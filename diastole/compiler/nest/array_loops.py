@@ -22,6 +22,8 @@ class ArrayLoops(NamedTuple):
     """The outer loops, innermost first."""
     x_strides: tuple[int, ...] = ()
     """Of the streamed operand, in its buffer."""
+    w_strides: tuple[int, ...] = ()
+    """Of the stationary one. Left out, they count as the best."""
 
 
 def most_pass_loops(nest: Nest) -> int:
@@ -30,7 +32,11 @@ def most_pass_loops(nest: Nest) -> int:
 
 
 def array_loops(
-    nest: Nest, tiles: Sequence[int], x_strides: tuple[int, ...], hardware: Hardware
+    nest: Nest,
+    tiles: Sequence[int],
+    x_strides: tuple[int, ...],
+    hardware: Hardware,
+    w_strides: tuple[int, ...] = (),
 ) -> ArrayLoops:
     stream: list[tuple[int, ...]] = []
     if isinstance(nest.kind, Filter):
@@ -48,7 +54,7 @@ def array_loops(
             stream.sort(reverse=True)  # As the sums lie.
         inside = {loop for run in stream for loop in run}
     used = [n for n, loop in enumerate(nest.loops) if tiles[n] > loop.unit and n not in inside]
-    return ArrayLoops(tuple(stream), tuple(reversed(used)), x_strides)
+    return ArrayLoops(tuple(stream), tuple(reversed(used)), x_strides, w_strides)
 
 
 def _joins(nest: Nest, loop: int, tiles: Sequence[int], x_strides: Sequence[int]) -> bool:
@@ -127,7 +133,15 @@ class ArrayWork:
         return max(points + points % 2, self._tile_cycles())
 
     def _tile_cycles(self) -> int:
-        return self.hardware.rows
+        """As `latency.tile_cycles`."""
+        kind, hardware = self.nest.kind, self.hardware
+        if not hardware.second_shadow or not isinstance(kind, Product):
+            return hardware.rows
+        w_strides = self.loops.w_strides
+        adjacent = not w_strides or w_strides[kind.depth] == hardware.cols
+        in_one_window = adjacent and hardware.window_bytes >= 2 * hardware.cols
+        paired = in_one_window or self.nest.operands[kind.stationary.operand].nibbles
+        return hardware.rows // 2 if paired else hardware.rows
 
     def filter_plan(self, kind: Filter, sizes: Sequence[int], adds: bool) -> FilterPlan:
         """`adds` says that every pass adds to the accumulator."""

@@ -34,6 +34,7 @@ from diastole.compiler.nest.nest import (
     Location,
     Loop,
     Nest,
+    Nibbles,
     Operand,
     Product,
     Role,
@@ -154,7 +155,14 @@ class _Lowering:
             case OnVector():
                 return Lanewise()
             case OnArray():
-                return Product(*self._factors(), self.loop_of[kind.depth[0]])
+                product = Product(*self._factors(), self.loop_of[kind.depth[0]])
+                if kind.palette and self.lane is not None:
+                    number = product.stationary.operand
+                    nibbles = Nibbles(product.depth, self.lane, kind.palette)
+                    self.operands[number] = dataclasses.replace(
+                        self.operands[number], bits=4, nibbles=nibbles
+                    )
+                return product
             case OnFilter():
                 first, second = (
                     Slide(*(self.loop_of[axis] if axis else None for axis in slide))

@@ -59,6 +59,17 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Nibbles:
+    """The format of weights in four bits."""
+
+    depth: int
+    """The loop along which two weights share a byte."""
+    lane: int
+    palette: tuple[int, ...] = field(compare=False)
+    """The value of each code."""
+
+
+@dataclass(frozen=True)
 class Operand:
     """A tensor as one buffer sees it. Strides and offsets count elements."""
 
@@ -77,6 +88,7 @@ class Operand:
     moves: tuple[int, ...] = ()
     """For each iteration of the graph's loops around the stage, outermost first. Or empty."""
     rows: Rows | None = None
+    nibbles: Nibbles | None = None
 
     def size_bytes(self, elements: int) -> int:
         """The bytes of so many elements. A stride or an offset converts in the same way."""

@@ -1,9 +1,11 @@
 """A schedule, and what follows from it on one machine: buffers, banks and array loops."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from diastole.compiler.nest import nibbles
 from diastole.compiler.nest.array_loops import ArrayLoops, ArrayWork, array_loops, most_pass_loops
 from diastole.compiler.nest.nest import Nest, Product, Transposition, Use
 from diastole.compiler.nest.slots import slot_layout
@@ -42,9 +44,6 @@ class Capacity(NamedTuple):
     """The lengths of the runs of free banks, shortest first."""
 
 
-Room = Capacity
-
-
 class Refusal(NamedTuple):
     """Why a schedule does not fit, and the loops whose tiles are to blame."""
 
@@ -79,7 +78,6 @@ class Planner:
 
     def __init__(self, nest: Nest, capacity: Capacity, hardware: Hardware) -> None:
         self.nest, self.capacity, self.hardware = nest, capacity, hardware
-        self.room = capacity
         self.extents = tuple(loop.extent for loop in nest.loops)
         self.moved = [number for number, stays in enumerate(capacity.resident) if not stays]
         """The operands that have buffers."""
@@ -121,14 +119,17 @@ class Planner:
             levels.append(level)
             hoisted.append(level < natural)
             footprints.append(self._footprint(number, tiles, tiled[:level]))
+            depth = operand.nibbles.depth if operand.nibbles else None
+            if depth is not None and depth in tiled[level:] and tiles[depth] % 2:
+                return Refusal(f"a tile of {operand.name!r} starts within a byte", ())
             if not footprints[-1].fits_a_transfer:
                 return Refusal(
                     f"no single transfer covers a tile of {operand.name!r}", operand.loops
                 )
         array = ArrayLoops()
         if nest.product:
-            x_strides = footprints[nest.product.streamed.operand].strides
-            array = array_loops(nest, tiles, x_strides, self.hardware)
+            x, w = (footprints[a.operand] for a in (nest.product.streamed, nest.product.stationary))
+            array = array_loops(nest, tiles, x.strides, self.hardware, w.strides)
             if len(array.passes) > most_pass_loops(nest):
                 return _too_many_loops("matrix", array.passes, tiles)
         buffer_bytes = tuple(
@@ -156,13 +157,25 @@ class Planner:
             (tiles[n] if n in around else size) + halo[n] for n, size in enumerate(self.extents)
         ]
 
+    def packed_footprint(self, number: int, extents: Sequence[int]) -> Footprint:
+        """How a block of a packed constant lies."""
+        operand, contiguous = self.nest.operands[number], self.contiguous(number)
+        if not operand.nibbles:
+            return footprint.packed(operand, extents, contiguous)
+        dense = footprint.packed(
+            operand, nibbles.padded_extents(operand.nibbles, extents), contiguous
+        )
+        return dataclasses.replace(
+            dense, strides=nibbles.interleaved_strides(operand.nibbles, dense.strides)
+        )
+
     def _footprint(self, number: int, tiles: Sequence[int], around: Sequence[int]) -> Footprint:
         operand = self.nest.operands[number]
         key = (number, *[tiles[loop] if loop in around else 0 for loop in operand.loops])
         if key not in self._footprints:
             extents = self.covered(number, tiles, around)
             if operand.packed:
-                found = footprint.packed(operand, extents, self.contiguous(number))
+                found = self.packed_footprint(number, extents)
             elif self.capacity.resident[number]:
                 found = footprint.resident(operand)
             else:

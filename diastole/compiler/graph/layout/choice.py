@@ -16,6 +16,8 @@ STAGE_CYCLES = 200
 """About what it takes to start and finish one more stage."""
 OPERATIONS_PER_PASS = 3
 MOST_PACKED_VECTORS = 8
+BUS_BYTES = 8
+"""What a typical bus loads in a cycle."""
 UNEVEN_PENALTY = 1.25
 """What a way counts for more if it leaves a remainder to a stage of its own."""
 

@@ -13,6 +13,7 @@ from diastole.compiler.graph.chains import runs_along, widened
 from diastole.compiler.graph.filter_plan import Column, Sweep, plan_filter, slide
 from diastole.compiler.graph.folding import gathered
 from diastole.compiler.graph.layout.choice import (
+    BUS_BYTES,
     Choice,
     Engine,
     can_stay,
@@ -30,9 +31,6 @@ from diastole.compiler.graph.layout.vector import vector_choices
 from diastole.compiler.graph.mapping import Datapath
 from diastole.compiler.graph.stages import Chain, Ref, Slide, Stage, points, replace
 from diastole.dsa.isa import MAX_COUNT, MAX_FILTER_STEP, Combine
-
-BUS_BYTES = 8
-"""What a typical bus loads in a cycle."""
 
 
 def weighted(stage: Stage) -> contraction.Form | None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable, Mapping
+from functools import cached_property
 from typing import assert_never
 
 from diastole.compiler.dsl import ir
@@ -11,6 +12,7 @@ from diastole.compiler.graph.folding import fold_subexpressions
 from diastole.compiler.graph.layout import filters
 from diastole.compiler.graph.layout.array import array_choices
 from diastole.compiler.graph.layout.choice import (
+    BUS_BYTES,
     Choice,
     Engine,
     can_stay,
@@ -21,6 +23,7 @@ from diastole.compiler.graph.layout.choice import (
 from diastole.compiler.graph.layout.copies import copy_choices
 from diastole.compiler.graph.layout.vector import vector_choices
 from diastole.compiler.graph.mapping import Datapath
+from diastole.compiler.graph.mapping_palette import declared_palette, palette_of
 from diastole.compiler.graph.stages import (
     ByRows,
     Chain,
@@ -33,10 +36,13 @@ from diastole.compiler.graph.stages import (
     OnVector,
     Ref,
     Stage,
+    points,
     replace,
 )
 from diastole.dsa.errors import UserError
 
+FEW_WEIGHTS = 256
+"""Widening fewer, such as a stencil's, is not worth a note."""
 ARRAY_PREFERENCE = 1.25
 """At a near tie the array wins: it leaves the vector engine free for the rest of the stage."""
 
@@ -63,7 +69,20 @@ class Layouts:
             else:
                 planner.copies.clear()
                 items.append(item)
-        return self.graph.with_items(items).named()
+        notes = self.graph.notes if datapath.int4_weights else self.graph.notes + self._widening
+        return dataclasses.replace(self.graph, items=tuple(items), notes=notes).named()
+
+    @cached_property
+    def _widening(self) -> tuple[str, ...]:
+        """The note for a machine without 4-bit weights, if there are any."""
+        weights = (contraction.operands(form[1])[1] for form in self.forms.values() if form)
+        narrow = {w.tensor for w in weights if w.tensor.size >= FEW_WEIGHTS and declared_palette(w)}
+        if not narrow:
+            return ()
+        return (
+            f"{sum(tensor.size for tensor in narrow):,} weights fit 4 bits, and are widened to 8 "
+            "on this machine. With int4_weights they stay packed.",
+        )
 
 
 class _Planner:
@@ -97,6 +116,7 @@ class _Planner:
             choices = [
                 choice.behind(form[0], datapath) for choice in array_choices(datapath, form[1])
             ]
+            choices = [self._with_narrow_weights(choice) for choice in choices]
             if insist or cheapest(choices).cycles <= limit:
                 limit = cheapest(choices).cycles
                 best = cheapest(c for c in choices if stationary in ("", c.stationary))
@@ -107,6 +127,21 @@ class _Planner:
             if choices and cheapest(choices).cycles < limit:
                 best = cheapest(choices)
         return best
+
+    def _palette(
+        self, stage: Stage, lane: ir.Axis | None, depth: ir.Axis | None
+    ) -> tuple[int, ...]:
+        """The values of the stationary operand, if the array can take it in four bits."""
+        _, w = contraction.operands(stage)
+        narrow = self.datapath.int4_weights and w.packable and lane in w.axes and depth in w.axes
+        return (palette_of(w) or ()) if narrow else ()
+
+    def _with_narrow_weights(self, choice: Choice) -> Choice:
+        """The choice, credited with the bytes that it need not load."""
+        if not self._palette(choice.stage, choice.lane, choice.across):
+            return choice
+        saved = points(contraction.operands(choice.stage)[1].axes) / 2 / BUS_BYTES
+        return dataclasses.replace(choice, cycles=max(choice.cycles - saved, choice.cycles / 2))
 
     def _build(self, choice: Choice) -> list[Stage]:
         stage, lane = choice.stage, choice.lane
@@ -161,7 +196,8 @@ class _Planner:
                 return OnVector(chain(choice.lane, lanes))
             case Engine.ARRAY:
                 depth = chain(choice.across, rows)
-                return OnArray(chain(choice.lane, cols), depth, choice.stationary)
+                palette = self._palette(stage, choice.lane, choice.across)
+                return OnArray(chain(choice.lane, cols), depth, choice.stationary, palette)
             case Engine.FILTER:
                 columns = chain(choice.lane, cols)
                 return OnFilter(columns, filters.find_slides(stage, columns))
