@@ -4,6 +4,7 @@ import base64
 import pickle
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import flatbuffers
@@ -59,6 +60,7 @@ def _alone(contents: bytes, attributes: Mapping[str, Any], operands: Arrays) -> 
 
 
 if __name__ == "__main__":
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        pickle.dump(_run(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
-        sys.stdout.buffer.flush()
+    with suppress(EOFError):
+        while True:
+            pickle.dump(_run(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+            sys.stdout.buffer.flush()

@@ -18,7 +18,7 @@ from diastole.compiler.quantized.scales import Grid, Reals, split, split_for_one
 from diastole.compiler.quantized.values import Pair, Weights, parameter, reshaped, settle
 from diastole.dsa.fixed import INT32_MAX, Values
 
-Factors = Callable[[dsl.Operand], tuple[dsl.Value, dsl.Value]]
+Factors = Callable[[dsl.Index], tuple[dsl.Value, dsl.Value]]
 """The input and the weight, each less its zero point, at one index of the layer's depth."""
 Channel = tuple[dsl.Axis, ...]
 _LOW_BITS = 16
@@ -74,9 +74,10 @@ class Accumulation:
         taps_count = math.prod(tap.extent for tap in taps)
         pieces = self._pieces(taps_count, depth) if self._sums_64_bits else None
         if pieces is None:
-            c = [dsl.axis(depth, "c")] if depth else []
-            x, w = factors(c[0] if c else 0)
-            total = dsl.sum(x * w, (*taps, *c), wrap=True) + self._narrow_bias(channel)
+            c = dsl.axis(depth or 1, "c")
+            x, w = factors(c)
+            total = dsl.sum(x * w, (*taps, c) if depth else taps, wrap=True)
+            total += self._narrow_bias(channel)
             steps = self._scaled(total, channel)
         else:
             wide = self._wide_sum(factors, taps, pieces, channel)

@@ -104,7 +104,7 @@ def conv2d(
     r, s = rows.tap, columns.tap
 
     def element(n: dsl.Axis, p: dsl.Axis, q: dsl.Axis, *k: dsl.Axis) -> dsl.Operand:
-        def factors(c: dsl.Operand) -> tuple[dsl.Value, dsl.Value]:
+        def factors(c: dsl.Index) -> tuple[dsl.Value, dsl.Value]:
             pixel = x.centred(n, rows.at(p), columns.at(q), c if groups == 1 else k[0] * depth + c)
             return pixel, w[(*k, r, s, c)] - zero(*k)
 
@@ -193,7 +193,7 @@ def transposed_conv2d(
     ) -> dsl.Operand:
         row, column = p + r + (top + 1 - r.extent), q + s + (left + 1 - s.extent)
 
-        def factors(c: dsl.Operand) -> tuple[dsl.Value, dsl.Value]:
+        def factors(c: dsl.Index) -> tuple[dsl.Value, dsl.Value]:
             return x.centred(n, row, column, c), phases[a, b, k, r, s, c] - zero(k)
 
         return sums.result(factors, (r, s), depth, (k,))
@@ -224,7 +224,7 @@ def fully_connected(
     sums = Accumulation(name, x.grid, weights, (units,), out, limits, scaling)
 
     def element(n: dsl.Axis, k: dsl.Axis) -> dsl.Operand:
-        def factors(c: dsl.Operand) -> tuple[dsl.Value, dsl.Value]:
+        def factors(c: dsl.Index) -> tuple[dsl.Value, dsl.Value]:
             return rows.centred(n, c), weights.tensor[k, c] - zero(k)
 
         return sums.result(factors, (), depth, (k,))
@@ -260,7 +260,7 @@ def batch_matmul(
     def element(*position: dsl.Axis) -> dsl.Operand:
         *outer, i, j = position
 
-        def factors(c: dsl.Operand) -> tuple[dsl.Value, dsl.Value]:
+        def factors(c: dsl.Index) -> tuple[dsl.Value, dsl.Value]:
             a = dsl.broadcast_read(x.tensor, (*outer, *(i, c)[::first])) - x.grid.zero_point
             return a, dsl.broadcast_read(w, (*outer, *(c, j)[::second])) - zero(j)
 

@@ -157,7 +157,7 @@ class _Gates:
         gains = [gate.gains for gate in self._gates if gate.gains]
         weights = self._stacked("gains", [gain.tensor for gain in gains])
         scales = [gain.grid.scale for gain in gains]
-        floors = [max(1, int(min(_F(10000) * _F(scale), 2**30))) for scale in scales]
+        floors = [max(1, int(min(float(_F(10000) * _F(scale)), 2**30))) for scale in scales]
         floor = parameter(f"{self._name}_least_variances", floors, self._shape[:1])
 
         def mean(n: dsl.Axis, g: dsl.Axis) -> dsl.Value:

@@ -36,7 +36,7 @@ _HARMLESS_OPTIONS = {
 class Node(ABC, Generic[V]):
     """Operands go by position. `suffix` tells apart the DSL's tensors of one operator."""
 
-    graph: Translation
+    graph: Translation[V]
     operator: Operator
     _asked: set[str] = field(default_factory=set, init=False)
     _written: dict[Tensor, V] = field(default_factory=dict, init=False)

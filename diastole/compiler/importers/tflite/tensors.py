@@ -127,7 +127,7 @@ def _elements(data: Array, dtype: str, count: int, name: str) -> Array:
     shifts = np.arange(8 - bits, -1, -bits).astype(np.uint8)
     topmost = np.asarray(data[:size_bytes, None]) << shifts
     signed = topmost if dtype.startswith("u") else topmost.view(np.int8)
-    return (signed >> (8 - bits)).view(np.int8).reshape(-1)[:count]
+    return np.asarray(signed >> (8 - bits)).view(np.int8).reshape(-1)[:count]
 
 
 def _places_of_nonzeros(sparsity: Any, name: str, shape: Shape) -> tuple[Array, ...]:

@@ -95,9 +95,10 @@ def _float_groups(model: Model) -> list[set[_Place]]:
                     neighbours[source].add(target)
                     neighbours[target].add(source)
     groups: list[set[_Place]] = []
-    for name in [place for place in neighbours if isinstance(place, str)]:
-        if not any(name in group for group in groups):
-            groups.append(set(post_order([name], lambda place: [*neighbours[place]])))
+    for start in list(neighbours):
+        if isinstance(start, str) and not any(start in group for group in groups):
+            roots: list[_Place] = [start]
+            groups.append(set(post_order(roots, lambda place: [*neighbours[place]])))
     return [group for group in groups if "" not in group]
 
 

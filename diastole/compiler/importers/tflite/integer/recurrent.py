@@ -96,4 +96,4 @@ def _typed(node: IntegerNode, position: int, dtype: str) -> Quantized:
 
 def _steps(clip: float, scale: float, dtype: dsl.DType) -> int:
     require(np.isfinite(clip), "a clip is not finite")
-    return int(min(np.float32(clip) / np.float32(scale), dtype.high))
+    return int(min(float(np.float32(clip) / np.float32(scale)), dtype.high))
