@@ -15,6 +15,7 @@ from diastole.compiler.graph.fusion import fuse
 from diastole.compiler.graph.in_place import update_in_place
 from diastole.compiler.graph.layout import Layouts
 from diastole.compiler.graph.mapping import Datapath
+from diastole.compiler.graph.mapping_groups import bundle_groups
 from diastole.compiler.graph.pruning import prune
 from diastole.compiler.graph.slicing import slice_stage
 from diastole.compiler.graph.stages import Graph
@@ -46,6 +47,7 @@ def graph_passes(
     The passes that know least of the machine come first, so a search shares their results.
     With `version_1` the stages and loops are those that such a schedule file names.
     """
+    pool_points = _pool_points(hardware, options)
     passes = [
         # One stage for each tensor and reduction, with affine indices and simplified arithmetic.
         _pass(build_graph, runtime_addresses=hardware.runtime_addresses),
@@ -53,8 +55,14 @@ def graph_passes(
         _pass(slice_concatenations),
         # Before fusion, while every stage has one reduction and its own channels.
         *([_pass(prune)] if options.prune else []),
+        # Before fusion, which then finds each bundle small enough for the accumulator.
+        *(
+            [_pass(bundle_groups, pool_points=pool_points)]
+            if options.fuse and not version_1
+            else []
+        ),
         # Before layout, so that layout sees all that a stage reads and writes.
-        _pass(fuse, compute=options.fuse, pool_points=_pool_points(hardware, options)),
+        _pass(fuse, compute=options.fuse, pool_points=pool_points),
         # After fusion, which makes the chains of arithmetic that a table can replace.
         _pass(tabulate),
         # Before layout, so that a stage's name does not depend on the array or on the copies.

@@ -9,6 +9,7 @@ import numpy as np
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph.folding import constant
 from diastole.compiler.nest.nest import Nest, Operand
+from diastole.compiler.nest.nibbles import packed_blocks
 from diastole.compiler.schedule import footprint
 from diastole.compiler.schedule.outline import size_bytes
 from diastole.compiler.schedule.plan import Capacity, Planner
@@ -35,7 +36,7 @@ def whole_constant(nest: Nest, number: int, hardware: Hardware) -> Whole:
         return Whole(tensor, -(-size_bytes(tensor) // beat) * beat, lambda: tensor.data, tensor)
     planner = Planner(nest, Capacity((), ()), hardware)
     contiguous = planner.contiguous(number)
-    elements = footprint.packed(operand, planner.extents, contiguous).size
+    elements = planner.packed_footprint(number, planner.extents).size
     size = -(-operand.size_bytes(elements) // beat) * beat
     make = functools.partial(tiled_constant, nest, operand, contiguous, {}, size)
     return Whole(layout_key(nest, operand, contiguous, {}), size, make, tensor)
@@ -53,7 +54,8 @@ def layout_key(
         for loop in loops
     )
     cuts = tuple((loops.index(loop), size) for loop, size in tiles.items())
-    return ref.tensor, ref.flat.offset, operand.bits, walks, cuts
+    paired = operand.nibbles and loops.index(operand.nibbles.depth)
+    return ref.tensor, ref.flat.offset, operand.bits, paired, walks, cuts
 
 
 def tiled_constant(
@@ -69,7 +71,7 @@ def tiled_constant(
     loops = footprint.packed_order(operand, contiguous)
     axes = [axis for loop in loops for axis in nest.loops[loop].axes[::-1]]
     extents = [nest.loops[loop].extent for loop in loops]
-    dtype = next(kind for kind in ir.DType if 8 * kind.size_bytes == operand.bits)
+    dtype = next(kind for kind in ir.DType if 8 * kind.size_bytes >= operand.bits)
     values = constant(operand.name, operand.ref, axes, dtype).data.reshape(extents)
     sides = [tiles.get(loop, extent) for loop, extent in zip(loops, extents, strict=True)]
     if any(short := [-extent % side for extent, side in zip(extents, sides, strict=True)]):
@@ -79,5 +81,8 @@ def tiled_constant(
     ]
     outer = [2 * loops.index(loop) for loop in (*tiles, *(n for n in loops if n not in tiles))]
     blocks = values.reshape(split).transpose([*outer, *range(1, len(split), 2)])
-    blocks = blocks.reshape(-1, int(np.prod(sides)))
+    blocks = blocks.reshape(-1, *sides)
+    if operand.nibbles:
+        blocks = packed_blocks(operand.nibbles, blocks, loops)
+    blocks = blocks.reshape(len(blocks), -1)
     return np.pad(blocks, [(0, 0), (0, block_bytes // dtype.size_bytes - blocks.shape[1])])
