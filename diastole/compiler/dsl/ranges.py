@@ -27,6 +27,8 @@ class Bounded:
 
     make: Callable[[], ir.Array]
     bounds: Bounds
+    levels: tuple[int, ...] = ()
+    """All values that it can hold, if a table says which they are."""
 
     def __call__(self) -> ir.Array:
         return self.make()

@@ -81,7 +81,11 @@ def array_form(stage: Stage) -> Form | None:
     Halves add an axis to the sum. Planes are summed apart, and a second reduction joins them.
     """
     pair = factors(stage)
-    if pair is None or is_constant(stage.reductions[0]) or (stage.pooled and has_planes(stage)):
+    if (
+        pair is None
+        or is_constant(stage.reductions[0])
+        or (len(stage.pooled) > 1 and has_planes(stage))
+    ):
         return None
     stage = _with_forward_reductions(stage, pair[0].value)
     first, second = factors(stage) or pair

@@ -49,9 +49,17 @@ def constant(
         tensor = ir.Computed(name, shape or (1,), stored, whole, transform(body, _as_read))
         return evaluate([tensor], {})[0].reshape(shape)
 
-    return ir.Constant(
-        name, shape, stored, Bounded(make, known_bounds(body)), prunable=is_prunable(body)
-    )
+    bounded = Bounded(make, known_bounds(body), _levels(body))
+    return ir.Constant(name, shape, stored, bounded, prunable=is_prunable(body))
+
+
+def _levels(body: ir.Expr) -> tuple[int, ...]:
+    match body:
+        case ir.Lookup(table):
+            return tuple(set(table))
+        case Ref(ir.Constant(make=Bounded(levels=levels))) if levels:
+            return (*levels, body.pad) if body.guards else levels
+    return ()
 
 
 def gathered(name: str, body: ir.Expr, axes: Sequence[ir.Axis]) -> Ref:

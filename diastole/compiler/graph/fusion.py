@@ -131,7 +131,11 @@ def _inline_compute(stage: Stage, producer: Stage, only: bool, pool_points: int)
     if producer.reductions:
         single = len(reduced) == len(stage.reductions) == len(producer.reductions) == 1
         small = len(stage.reduced) <= 2 and points(stage.reduced) <= pool_points
-        pools = single and small and not (has_planes(producer) and has_filters(producer))
+        pools = (
+            single
+            and small
+            and not (has_planes(producer) and has_filters(producer) and len(stage.reduced) > 1)
+        )
         if not only or (stage.reductions and not pools):
             return None
     elif not only and not _is_cheap(producer):
