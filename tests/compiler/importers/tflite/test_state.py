@@ -152,7 +152,7 @@ def test_a_stateful_model_equals_litert_on_rtl_over_twenty_runs(shared, name):
     ports = host.input_ports(workload.host, workload.inputs)
     runs = [host.random_inputs(ports, seed) for seed in range(20)]
     inputs = {port.name: np.stack([run[port.name] for run in runs]) for port in ports}
-    result = diastole.simulate(path, hw=SMALL, engine="rtl", runs=20, inputs=inputs)
+    result = diastole.simulate(path, SMALL, engine="rtl", runs=20, inputs=inputs)
     expected = reference_runs(path.read_bytes(), runs)
     for output, values in result.outputs().items():
         np.testing.assert_array_equal(values, [run[output] for run in expected])
