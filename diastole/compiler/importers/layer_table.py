@@ -9,8 +9,9 @@ from diastole import dsl
 from diastole.compiler.importers import limits, table_pieces
 from diastole.compiler.importers.table_rows import CONVOLUTION, GEMM, Row, read_table
 from diastole.compiler.quantized import layers
-from diastole.compiler.quantized.layers import Quantized, Weights, Window
+from diastole.compiler.quantized.layers import Window
 from diastole.compiler.quantized.scales import Grid
+from diastole.compiler.quantized.values import Quantized, Weights
 from diastole.dsa.errors import UserError
 
 _UNIT = Grid(1.0)

@@ -17,8 +17,9 @@ from diastole.compiler.dsl.ir import Array
 from diastole.compiler.quantized import elementwise as quantized_elementwise
 from diastole.compiler.quantized import layers as quantized
 from diastole.compiler.quantized import reductions as quantized_reductions
-from diastole.compiler.quantized.layers import Pair, Quantized, Weights, Window
+from diastole.compiler.quantized.layers import Window
 from diastole.compiler.quantized.scales import Grid
+from diastole.compiler.quantized.values import Pair, Quantized, Weights
 from diastole.compiler.workloads import seeded
 
 Activation = tuple[float, float]

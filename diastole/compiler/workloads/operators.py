@@ -2,8 +2,8 @@
 
 from diastole import dsl
 from diastole.compiler.quantized import reductions as quantized_reductions
-from diastole.compiler.quantized.layers import Quantized
 from diastole.compiler.quantized.scales import Grid
+from diastole.compiler.quantized.values import Quantized
 from diastole.compiler.workloads import seeded
 from diastole.compiler.workloads.builder import Builder
 from diastole.dsa.errors import UserError
