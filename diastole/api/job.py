@@ -42,6 +42,7 @@ class Session:
 
     def reset(self) -> None:
         """Give all state its initial value."""
+        self._host_state: dict[str, list[Array]] = {}
         self._state: dict[str, Array] | iss.Session = (
             {} if self._workload else iss.Session(self._program)
         )
@@ -62,7 +63,8 @@ class Session:
             calls.append(Call(own, self._advance(own)))
             return calls[-1].outputs
 
-        return host.run_with_host(self._host, self._program.inputs, inputs, accelerator), calls[-1]
+        slots, kept = self._program.inputs, self._host_state
+        return host.run_with_host(self._host, slots, inputs, accelerator, kept), calls[-1]
 
     def _advance(self, inputs: dict[str, Array]) -> dict[str, Array]:
         state, workload = self._state, self._workload

@@ -107,7 +107,7 @@ def _import(spec: Any, given: dict[str, Any]) -> Workload:
     if suffix == ".tflite":
         from diastole.compiler.importers.tflite.importer import import_tflite
 
-        return import_tflite(model, **{"shapes": {}, **take(*_OF_MODELS, "signature")})
+        return import_tflite(model, **take(*_OF_MODELS, "signature"))
     if suffix == ".onnx" or _is_instance(spec, "onnx", "ModelProto"):
         from diastole.compiler.importers.onnx.importer import import_onnx
 
