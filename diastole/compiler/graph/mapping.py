@@ -26,7 +26,7 @@ class Datapath:
             hardware.cols,
             hardware.vector_lanes,
             hardware.filter_mode,
-            False,
+            hardware.int4_weights,
             pack,
             shuffles,
         )

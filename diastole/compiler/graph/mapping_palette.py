@@ -3,6 +3,7 @@
 import numpy as np
 
 from diastole.compiler.dsl import ir
+from diastole.compiler.dsl.ranges import Bounded
 from diastole.compiler.graph.algebra import known_bounds
 from diastole.compiler.graph.stages import Ref
 from diastole.dsa.isa import PALETTE_ENTRIES
@@ -21,7 +22,8 @@ def declared_palette(ref: Ref) -> Palette | None:
     low, high = known_bounds(ref)
     if high - low < PALETTE_ENTRIES:
         return tuple(range(low, high + 1))
-    return None
+    make = ref.tensor.make
+    return _with_pad(ref, make.levels) if isinstance(make, Bounded) and make.levels else None
 
 
 def palette_of(ref: Ref) -> Palette | None:
