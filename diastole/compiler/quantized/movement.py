@@ -1,6 +1,5 @@
 """Operators that move integers without changing them, and bilinear resizing."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,8 +13,8 @@ from diastole.dsa.fixed import Values
 
 POSITION_BITS = 10
 """The fraction bits of a position in `resize_bilinear`."""
-_MOST_RUNS = 4
-"""Each run of `take` costs a vector pass over the result; beyond this the array is quicker."""
+_MANY_CHANNELS = 16
+"""From here on, a weight for each pixel and corner is small beside the pixel itself."""
 
 
 def crop(
@@ -73,35 +72,9 @@ def take(name: str, x: dsl.Tensor, dimension: int, indices: npt.ArrayLike) -> ds
     wanted, extent = np.asarray(indices, np.int64).reshape(-1), x.shape[dimension]
     if wanted.size == 0 or wanted.min() < 0 or wanted.max() >= extent:
         raise refusal(f"{name!r} needs indices from 0 to {extent - 1}.")
-
-    def along(value: int, others: Sequence[int]) -> list[int]:
-        return [value if d == dimension else other for d, other in enumerate(others)]
-
-    times = wanted.size // extent
-    if np.array_equal(wanted, np.arange(extent).repeat(times)):
-        return repeat(name, x, along(times, [1] * x.ndim), whole=False)
-    runs = _runs(wanted)
-    if runs is not None:
-        zeros, ones = [0] * x.ndim, [1] * x.ndim
-        parts = [
-            crop(name, x, along(start, zeros), along(count, x.shape), along(step, ones))
-            for start, count, step in runs
-        ]
-        return parts[0] if len(parts) == 1 else dsl.concatenate(parts, dimension, name=name)
-    choice = dsl.lazy_constant(
-        f"{name}_choice",
-        (wanted.size, extent),
-        dsl.i8,
-        lambda: wanted[:, None] == np.arange(extent),
-        bounds=(0, 1),
-    )
-    k = dsl.axis(extent, "k")
-
-    def element(*at: dsl.Axis) -> dsl.Value:
-        candidate = x[(*at[:dimension], k, *at[dimension + 1 :])]
-        return dsl.sum(candidate * choice[at[dimension], k], k, wrap=True)
-
-    return dsl.compute(name, along(wanted.size, x.shape), x.dtype, element)
+    if np.array_equal(wanted, np.arange(extent)):
+        return x
+    return dsl.gather(x, dsl.constant(wanted), dimension, name=name)
 
 
 def take_points(name: str, x: dsl.Tensor, indices: dsl.Tensor, batch_rank: int) -> dsl.Tensor:
@@ -128,24 +101,38 @@ def resize_bilinear(
     Ties go away from zero, or up if `unsigned`.
     """
     down, across = _blend(rows, x.shape[1]), _blend(columns, x.shape[2])
-    taps = take(f"{name}_columns", take(f"{name}_rows", x, 1, down.taps), 2, across.taps)
-    products = np.multiply.outer(down.weights, across.weights)
-    weights = dsl.constant(products, dsl.i32, name=f"{name}_weights")
+    # Columns are dearer to gather than rows, so they are gathered while there are fewer rows.
+    sides = [("rows", 1, down), ("columns", 2, across)]
+    taps = x
+    for side, dimension, blend in sides if down.taps.size < x.shape[1] else sides[::-1]:
+        taps = take(f"{name}_{side}", taps, dimension, blend.taps)
+    # A power of two that all weights share changes no rounding, and without it they may fit int8.
+    shared = [int(np.gcd.reduce(blend.weights, axis=None)) for blend in (down, across)]
+    bits = 2 * POSITION_BITS - (shared[0] * shared[1]).bit_length() + 1
+    vertical, horizontal = (
+        dsl.constant(blend.weights // factor, name=f"{name}_weights")
+        for blend, factor in zip((down, across), shared, strict=True)
+    )
     r, s = dsl.axis(2, "r"), dsl.axis(2, "s")
     origin = -128 if unsigned else 0
 
     def element(
         n: dsl.Axis, p: dsl.Axis, a: dsl.Axis, q: dsl.Axis, b: dsl.Axis, c: dsl.Axis
     ) -> dsl.Value:
-        cell = taps[n, p * down.step + r, q * across.step + s, c] - origin
-        weight = dsl.broadcast_read(weights, (p, a, r, q, b, s))
-        if x.dtype is dsl.i8:
-            total = dsl.sum(cell * weight, (r, s), wrap=True)
-            return dsl.rounding_shift(total, 2 * POSITION_BITS) + origin
-        # The sum has 36 bits. Of its lowest 8, rounding needs to know only whether any is set.
-        high, low = (dsl.sum(part * weight, (r, s), wrap=True) for part in (cell >> 8, cell & 255))
+        def blended(value: dsl.Value) -> dsl.Value:
+            first = dsl.broadcast_read(vertical, (p, a, r))
+            second = dsl.broadcast_read(horizontal, (q, b, s))
+            if down.step == across.step == 1 or x.shape[3] >= _MANY_CHANNELS:
+                return dsl.sum(value * (first * second), (r, s), wrap=True)
+            return dsl.sum(dsl.sum(value * second, s, wrap=True) * first, r, wrap=True)
+
+        cell = taps[n, p + r * down.step, q + s * across.step, c] - origin
+        if x.dtype is dsl.i8 or bits <= 15:
+            return dsl.rounding_shift(blended(cell), bits) + origin
+        # The sum can have 36 bits. Of its lowest 8, rounding needs only whether any is set.
+        high, low = blended(cell >> 8), blended(cell & 255)
         total = (high + (low >> 8)) * 2 + ((low & 255) != 0)
-        return dsl.rounding_shift(total, 2 * POSITION_BITS - 7)
+        return dsl.rounding_shift(total, bits - 7)
 
     batch, depth = x.shape[0], x.shape[3]
     shape = (batch, down.count, down.phases, across.count, across.phases, depth)
@@ -155,23 +142,9 @@ def resize_bilinear(
     return crop(f"{name}_cropped", whole, (0, down.skip, across.skip, 0), size)
 
 
-def _runs(indices: Values) -> list[tuple[int, int, int]] | None:
-    """The start, count and step of each arithmetic run, unless there are too many."""
-    runs: list[tuple[int, int, int]] = []
-    start = 0
-    while start < indices.size:
-        if len(runs) == _MOST_RUNS:
-            return None
-        steps = np.diff(indices[start:])
-        count = 1 + sum(1 for _ in itertools.takewhile(bool, steps == steps[:1]))
-        runs.append((int(indices[start]), count, int(steps[0]) if steps.size else 1))
-        start += count
-    return runs
-
-
 @dataclass(frozen=True)
 class _Blend:
-    """Place `j` blends taps `j * step` and the next in `phases` ways. `skip` are spare."""
+    """Place `j` blends taps `j` and `j + step` in `phases` ways. `skip` are spare."""
 
     taps: Values
     step: int
@@ -197,6 +170,6 @@ def _blend(positions: Values, extent: int) -> _Blend:
         taps, step = first + np.arange(count + 1), 1
     else:
         fractions, count, skip = (positions % one)[:, None], positions.size, 0
-        taps, step = ((positions >> POSITION_BITS)[:, None] + np.arange(2)).reshape(-1), 2
+        taps, step = np.add.outer((0, 1), positions >> POSITION_BITS).reshape(-1), count
     weights = np.stack([one - fractions, fractions], axis=-1)
     return _Blend(np.clip(taps, 0, extent - 1), step, weights, count, skip)
