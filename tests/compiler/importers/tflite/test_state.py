@@ -154,7 +154,7 @@ def test_a_stateful_model_equals_litert_on_rtl_over_twenty_runs(shared, name):
     inputs = {port.name: np.stack([run[port.name] for run in runs]) for port in ports}
     result = diastole.simulate(path, SMALL, engine="rtl", runs=20, inputs=inputs)
     expected = reference_runs(path.read_bytes(), runs)
-    for output, values in result.outputs().items():
+    for output, values in result.outputs.items():
         np.testing.assert_array_equal(values, [run[output] for run in expected])
 
 
