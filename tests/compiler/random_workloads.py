@@ -4,6 +4,8 @@ A program is a chain of stages. Each stage reads an earlier tensor through a ran
 combines it with others and scales the result so that it neither vanishes nor always saturates.
 """
 
+import functools
+import itertools
 import math
 import operator
 import random
@@ -64,6 +66,7 @@ class _Generator:
         self.pool = []
         self.count = 0
         self.loops = 0
+        self.updates = {}
 
     def chance(self, probability):
         return self.rng.random() < probability
@@ -79,15 +82,15 @@ class _Generator:
             tensor = self.lively_stage(source)
             self.pool.append(tensor)
         others = [tensor for tensor in self.pool if self.chance(0.12)]
-        return dsl.Workload(self.pool[-1], *others, name="random")
+        return dsl.Workload(self.pool[-1], *others, name="random", updates=self.updates)
 
     def lively_stage(self, source):
         """Retries a few times if the values come out nearly constant, which would hide bugs."""
-        before = list(self.pool)
+        before, updates = list(self.pool), self.updates
         for _ in range(4):
-            self.pool = list(before)
+            self.pool, self.updates = list(before), dict(updates)
             tensor = self.stage(source)
-            trial = dsl.Workload(tensor)
+            trial = dsl.Workload(tensor, updates=self.updates)
             (values,) = trial.evaluate(trial.random_inputs()).values()
             if len(np.unique(values)) >= min(tensor.size, 4):
                 break
@@ -109,6 +112,17 @@ class _Generator:
             return self.reshaped(source)
         if self.chance(0.08):
             return self.iterated(source)
+        if self.chance(0.25):
+            return self.rng.choice(
+                (
+                    self.scanned,
+                    self.stateful,
+                    self.gathered,
+                    self.updated,
+                    self.unrolled,
+                    self.layers,
+                )
+            )(source)
         return kind(source)
 
     # Access patterns
@@ -130,7 +144,7 @@ class _Generator:
     def dimension(self, access, size, reducing):
         rng, n = self.rng, len(access.extents)
         roles = {"keep": 12, "reverse": 1, "slice": 2, "shift": 1, "split": 1, "fix": 0.5}
-        roles |= {"repeat": 0.7, "rotate": 0.7, "diagonal": 0.4 if n else 0}
+        roles |= {"repeat": 0.7, "rotate": 0.7, "resize": 1, "diagonal": 0.4 if n else 0}
         roles |= {"reduce": 7, "window": 5} if reducing else {}
         role = rng.choices(list(roles), list(roles.values()))[0]
         step, start = rng.randint(2, 3), rng.randrange(size)
@@ -143,6 +157,7 @@ class _Generator:
             extents, index = self.window(access, size)
         else:
             offset, other = rng.randint(-3, 3), rng.randrange(max(n, 1))
+            resized = rng.randint(1, 2 * size)
             extents, index = {
                 "keep": ([size], lambda at: at[n]),
                 "reverse": ([size], lambda at: size - 1 - at[n]),
@@ -155,6 +170,7 @@ class _Generator:
                 "fix": ([], lambda at: start),
                 "repeat": ([size * step], lambda at: at[n] // step),
                 "rotate": ([size], lambda at: (at[n] * (step - 1) + start) % size),
+                "resize": ([resized], lambda at: at[n] * size // resized + min(offset, 0)),
                 "diagonal": ([], lambda at: at[other]),
             }[role]
         access.extents += extents
@@ -301,7 +317,7 @@ class _Generator:
     # Stages
 
     def contraction(self, source):
-        if source.dtype is not dsl.i8 and self.chance(0.7):
+        if source.dtype is not dsl.i8 and self.chance(0.5):
             wide = source
             source = dsl.elementwise(
                 self.name("t"), dsl.i8, lambda v: self.fitted(v, dsl.i8, ()), wide
@@ -316,7 +332,7 @@ class _Generator:
             }
             own = [axis for axis in at if axis.node not in used or self.chance(0.15)]
             weights = self.operand(
-                own + self.some(reduced, 0.95), dsl.i8 if self.chance(0.9) else None
+                own + self.some(reduced, 0.95), dsl.i8 if self.chance(0.8) else None
             )
             zero_points = [self.rng.choice((0, 0, self.rng.randint(-128, 127))) for _ in range(2)]
             pad = zero_points[0] if self.chance(0.8) else None
@@ -425,3 +441,117 @@ class _Generator:
             return self.fitted(self.mixed(value, list(at), self.rng.randint(0, 2)), state.dtype, ())
 
         return dsl.compute(self.name("t"), state.shape, state.dtype, body)
+
+    def scanned(self, source):
+        if self.loops == 2 or not source.ndim or source.shape[0] > 40:
+            return self.pointwise(source)
+        sequences = [source, *self.some([t for t in self.pool if t.shape == source.shape], 0.3)]
+        first = self.constant(source.shape[1:], self.rng.choice(TYPES), -100, 100)
+        initial, outside = [first] * self.rng.randint(0, 2), self.pool
+
+        def step(*given):
+            self.pool = [*outside, *given]
+            states, row = given[: len(initial)], given[len(initial)]
+            updated = [self.blend(self.next_state(state, states), row) for state in states]
+            return updated, [self.rng.choice([row, *states, *updated]), self.blend(row, given[0])]
+
+        self.loops += 1
+        last, stacks = dsl.scan(step, initial, sequences, reverse=self.chance(0.3))
+        self.loops -= 1
+        self.pool = [*outside, *last, *stacks]
+        return self.rng.choice(stacks)
+
+    def blend(self, tensor, other):
+        def mix(a, b):
+            return self.fitted(self.rng.choice(BINARY[:2])(a, b), tensor.dtype, ())
+
+        return dsl.elementwise(self.name("t"), tensor.dtype, mix, tensor, other)
+
+    def stateful(self, source):
+        if self.loops:
+            return self.pointwise(source)
+        initial = np.random.default_rng(self.count).integers(-100, 100, source.shape[-1:])
+        old = dsl.state(self.name("state"), source.shape, source.dtype, initial)
+        self.updates[old] = old
+        new = self.rng.choice((
+            lambda: source,
+            lambda: self.blend(old, source),
+            lambda: self.blend(self.next_state(old, [old]), source),
+            lambda: self.updated(old, source),
+        ))()  # fmt: skip
+        self.updates[old] = new
+        self.pool += [old, new]
+        return self.blend(source, self.rng.choice((old, new)))
+
+    def positions(self, shape, rows):
+        """Known or not, and a few out of range."""
+        if self.chance(0.4):
+            return self.constant(shape, dsl.i32, -1, rows)
+        noise = dsl.input(self.name("in"), shape, self.rng.choice(TYPES))
+        return dsl.elementwise(self.name("t"), dsl.i32, lambda v: v % (rows + 2) - 1, noise)
+
+    def gathered(self, source):
+        if not source.ndim:
+            return self.pointwise(source)
+        along = self.rng.randrange(source.ndim)
+        rows = source.shape[along]
+        count = min(self.rng.choice(self.scale.extents), 2 * rows, 300)
+        shape = self.rng.choice(((count,), (count,), (), (2, count // 2 + 1)))
+        return dsl.gather(source, self.positions(shape, rows), along)
+
+    def updated(self, source, other=None):
+        if not source.ndim:
+            return source
+        along = self.rng.randrange(source.ndim)
+        shape = list(source.shape)
+        shape[along] = min(self.rng.choice((1, 1, 2, 5)), shape[along])
+        new = other or source
+        part = dsl.compute(self.name("t"), shape, source.dtype, lambda *at: ~new[at])
+        return dsl.update(source, part, self.positions((1,), source.shape[along]), along)
+
+    def unrolled(self, source):
+        """Like terms, written out one by one."""
+        rng, dtype, pad = self.rng, self.rng.choice(TYPES), self.rng.choice((0, 7))
+        sides = [range(0, rng.choice((1, 1, 2, 3, 6)) * 2, 2) for _ in source.shape[-2:]]
+        offsets = self.some(itertools.product(*sides), rng.choice((0.7, 1))) or [(0,) * len(sides)]
+        combine = rng.choice((operator.add, operator.add, operator.sub, dsl.maximum))
+        term = rng.choice((
+            lambda value: value,
+            lambda value: (value - 3) * self.literal(),
+            lambda value: abs(value - self.literal()),
+        ))  # fmt: skip
+
+        def body(*at):
+            lead, last = at[:-2], at[-2:]
+            reads = (source.padded(pad)[(*lead, *map(operator.sub, last, by))] for by in offsets)
+            return self.fitted(functools.reduce(combine, map(term, reads)), dtype, at)
+
+        return dsl.compute(self.name("t"), source.shape, dtype, body)
+
+    def layers(self, source):
+        """Dense and depthwise layers whose weights are zero for some channels."""
+        if not source.ndim or source.size * 24 > self.scale.most_points:
+            return self.pointwise(source)
+        for _ in range(self.rng.randint(2, 4)):
+            source = self.sparse_layer(source, depthwise=source.ndim > 1 and self.chance(0.4))
+        return source
+
+    def sparse_layer(self, x, depthwise):
+        values = np.random.default_rng(self.rng.getrandbits(32))
+        filters = x.shape[-1] if depthwise else self.rng.choice((3, 6, 8))
+        zero, pad, r = (
+            self.rng.choice((0, 5)),
+            self.rng.choice((0, -4)),
+            3 if depthwise else x.shape[-1],
+        )
+        alive = np.outer(values.random(filters) < 0.6, values.random(r) < 0.7)
+        w = dsl.constant(values.integers(-9, 9, (filters, r)) * alive + zero, dsl.i8)
+        bias, r = dsl.constant(values.integers(-200, 200, filters)), dsl.axis(r)
+
+        def body(*at):
+            *lead, k = at
+            read = x.padded(pad)[(*lead[:-1], lead[-1] + r - 1, k) if depthwise else (*lead, r)]
+            total = dsl.sum((read - pad) * (w[k, r] - zero), r, wrap=True)
+            return dsl.maximum(self.fitted(total, dsl.i8, at, r.extent) + bias[k] // 4, pad)
+
+        return dsl.compute(self.name("t"), (*x.shape[:-1], filters), dsl.i8, body)

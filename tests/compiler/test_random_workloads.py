@@ -11,12 +11,12 @@ from pathlib import Path
 
 import pytest
 
+from diastole.compiler.dsl import ir
 from diastole.compiler.dsl.printer import format_workload
 from diastole.compiler.options import Options
-from diastole.compiler.pipeline import compile_workload
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
-from tests.compiler.checks import assert_matches_evaluator
+from tests.compiler.graph.runs import run
 from tests.compiler.random_workloads import LARGE, random_workload
 
 QUICK_SEEDS = 30
@@ -24,6 +24,8 @@ CAMPAIGN_SEEDS = 2000
 BATCH = 50
 SPILL_EVERY = 7
 """One seed in this many pairs large tensors with a small scratchpad."""
+FEATURES = ("filter_mode", "runtime_addresses", "single_port_accumulator", "second_shadow")
+"""Those that change what the compiler does."""
 
 
 def random_hardware(rng):
@@ -44,6 +46,7 @@ def random_hardware(rng):
                 instruction_kib=rng.choice((1, 2, 4, 32)),
                 memory_latency=rng.choice((1, 40, 1000)),
                 memory_bytes_per_cycle=rng.choice((0.125, 3, 16, 64)),
+                **{feature: rng.random() < 0.4 for feature in FEATURES},
             )
         except UserError:
             continue
@@ -63,7 +66,10 @@ def random_case(seed):
 
 def check(seed):
     workload, hardware, options = random_case(seed)
-    assert_matches_evaluator(compile_workload(workload, hardware, options=options), seed)
+    compiled, *_ = run(workload, hardware, options, 3 if workload.updates else 1, seed)
+    tensors = (tensor for tensor in workload.tensors if not isinstance(tensor, ir.Reshaped))
+    tensor_bytes = sum(tensor.size * tensor.dtype.size_bytes for tensor in tensors)
+    assert sum(compiled.program.region_bytes) <= 10 * tensor_bytes + 65536, "external memory"
 
 
 @pytest.mark.parametrize("seed", range(QUICK_SEEDS))

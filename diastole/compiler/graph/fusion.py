@@ -109,7 +109,11 @@ def _inline_movement(
         source = producer.body.substitute(values)
         guards = tuple(dict.fromkeys(source.guards + ref.guards))
         pads = {read.pad for read in (source, ref) if read.guards}
-        if len(guards) <= GUARDS and len(pads) <= 1:
+        # The transposer cannot pad, so a copy that pads stays ahead of one that transposes.
+        transposes = (
+            ref is stage.body and stage.axes and abs(ref.strides.get(stage.axes[-1], 0)) > 1
+        )
+        if len(guards) <= GUARDS and len(pads) <= 1 and not (transposes and source.guards):
             moved[ref] = dataclasses.replace(source, guards=guards, pad=min(pads, default=0))
     if not moved:
         return stage

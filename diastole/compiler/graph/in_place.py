@@ -101,7 +101,10 @@ def _conflicts(graph: Graph, tensors: set[ir.Tensor]) -> dict[ir.Tensor, set[ir.
     conflicts: dict[ir.Tensor, set[ir.Tensor]] = defaultdict(set)
     for stage, needed in _needed_after(graph, tensors).items():
         if stage.out in tensors:
-            out_of_step = {ref.tensor for ref in stage.refs if not _is_in_step(stage, ref)}
+            # A reduction on the lanes writes its result before it has read its last term.
+            summed = {node for reduction in stage.reductions for node in ir.walk(reduction)}
+            refs = (ref for ref in stage.refs if ref in summed or not _is_in_step(stage, ref))
+            out_of_step = {ref.tensor for ref in refs}
             conflicts[stage.out] |= (needed | out_of_step) - {stage.out, _copied(stage)}
     return conflicts
 
