@@ -44,8 +44,9 @@ SMALL_TABLE = 256
 """Selecting among so few elements is faster than setting a register for each row."""
 
 
-def build_graph(workload: Workload, runtime_addresses: bool = False) -> Graph:
-    builder = _Builder(workload, runtime_addresses)
+def build_graph(workload: Workload, runtime_addresses: bool = False, regroup: bool = True) -> Graph:
+    """With `regroup`, like terms become reductions, and windows are reduced a side at a time."""
+    builder = _Builder(workload, runtime_addresses, regroup)
     outputs = {name: _like(tensor) for name, tensor in workload.outputs.items()}
     kept = {state: _like(state) for state in workload.updates}
     builder.states.update(kept.values())
@@ -97,7 +98,8 @@ def _element(tensor: ir.Tensor, shape: Sequence[int], indices: Sequence[ir.Index
 
 
 class _Builder:
-    def __init__(self, workload: Workload, runtime_addresses: bool) -> None:
+    def __init__(self, workload: Workload, runtime_addresses: bool, regroup: bool) -> None:
+        self.regroup = regroup
         self.runtime_addresses, self.meaningful = runtime_addresses, workload.meaningful
         self.items: list[Item] = []
         self.states: set[ir.Tensor] = set()
@@ -280,7 +282,8 @@ class _Builder:
                 return indexing.reference(node, lambda source: self._stored(source, homes))
             return indexing.position(node.index) if isinstance(node, ir.Position) else node
 
-        axes, body = _rebind(tensor.axes, saturate(rolled(tensor.body), tensor.dtype))
+        body = rolled(tensor.body) if self.regroup else tensor.body
+        axes, body = _rebind(tensor.axes, saturate(body, tensor.dtype))
         axes, body = indexing.split_divided_axes(axes, indexing.unrotated(body))
         body = multiplied_out(simplify(transform(body, read)))
         body = self._hoist(tensor.name, axes, body, _layer(tensor))
@@ -330,7 +333,7 @@ class _Builder:
                 folded = constant(out.name, body, axes, out.dtype)
                 self.fold_depth[folded] = depth
                 return folded
-        self.items += separated(stage)
+        self.items += separated(stage) if self.regroup else [stage]
         return out
 
 

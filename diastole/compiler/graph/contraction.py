@@ -44,9 +44,9 @@ Form = tuple[list[Stage], Stage]
 LONG_BAND = 512
 
 
-def factors(stage: Stage) -> tuple[Factor, Factor] | None:
+def factors(stage: Stage, *, pieces: bool = True) -> tuple[Factor, Factor] | None:
     """The input and the weights, if the array can take the stage's reduction."""
-    return product_of(stage.reductions[0]) if stage.reductions else None
+    return product_of(stage.reductions[0], pieces=pieces) if stage.reductions else None
 
 
 def has_planes(stage: Stage) -> bool:
@@ -74,13 +74,13 @@ def with_operands(stage: Stage, first: Ref, second: Ref) -> Stage:
     return stage.with_body(replace(stage.body, {old: new}))
 
 
-def array_form(stage: Stage) -> Form | None:
+def array_form(stage: Stage, *, pieces: bool = True) -> Form | None:
     """The stage as a sum of input * weights, both plain int8 reads, and the stages before it.
 
     Zero points leave the sum: sum((a + p)(b + q)) = sum(ab) + q sum(a) + p (sum(b) + n q).
     Halves add an axis to the sum. Planes are summed apart, and a second reduction joins them.
     """
-    pair = factors(stage)
+    pair = factors(stage, pieces=pieces)
     if (
         pair is None
         or is_constant(stage.reductions[0])
@@ -88,7 +88,7 @@ def array_form(stage: Stage) -> Form | None:
     ):
         return None
     stage = _with_forward_reductions(stage, pair[0].value)
-    first, second = factors(stage) or pair
+    first, second = factors(stage, pieces=pieces) or pair
     form = _FormBuilder(stage)
     total = form.product(first, second)
     for factor, offset in ((first, second.offset), (second, first.offset)):

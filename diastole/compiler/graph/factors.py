@@ -35,8 +35,11 @@ class Factor:
     pieces: Pieces
 
 
-def product_of(reduction: ir.Reduce) -> tuple[Factor, Factor] | None:
-    """The input and the weights, if `reduction` is a sum of products of up to 16 bits each."""
+def product_of(reduction: ir.Reduce, *, pieces: bool = True) -> tuple[Factor, Factor] | None:
+    """The input and the weights, if `reduction` is a sum of products of up to 16 bits each.
+
+    Without `pieces`, each must be an int8 less a zero point.
+    """
     parts = factors_of_sum(reduction)
     if parts is None:
         return None
@@ -46,6 +49,8 @@ def product_of(reduction: ir.Reduce) -> tuple[Factor, Factor] | None:
         return None
     if _like_weights(x) > _like_weights(w):
         x, w, parts = w, x, parts[::-1]
+    if not pieces:
+        return (x, w) if x.pieces is w.pieces is Pieces.WHOLE else None
     if is_constant(parts[1]) and (w.pieces is Pieces.PLANES or literal(w.offset) != 0):
         low, high = known_bounds(parts[1])
         filters = points(free[parts[1]].difference(free[parts[0]], reduction.axes))
