@@ -8,7 +8,7 @@ from typing import Any
 
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
-from diastole.dsa.knobs import INTERFACE_KNOBS, KNOBS, Switch
+from diastole.dsa.knobs import INTERFACE_KNOBS, KNOBS, MEMORY_KNOBS, Switch
 from diastole.loop.design import Value, spoken
 from diastole.loop.records import Setup
 from diastole.loop.result import Point, Result, name_product
@@ -162,8 +162,9 @@ def neighbours(
     hardware: Hardware, left_out: Collection[str] = ()
 ) -> Iterator[tuple[str, Hardware]]:
     """Each knob with the legal machines in which it is halved, doubled or switched."""
+    settled = {*INTERFACE_KNOBS, *left_out, *(MEMORY_KNOBS if hardware.system else ())}
     for name, knob in KNOBS.items():
-        if name in INTERFACE_KNOBS or name in left_out:
+        if name in settled:
             continue
         now = getattr(hardware, name)
         if isinstance(knob, Switch):
@@ -173,7 +174,7 @@ def neighbours(
             values = [max(half, knob.low), min(now * 2, knob.high)]
         for value in values:
             if value != now and (machine := _moved(hardware.essential_knobs(), name, value)):
-                yield name, machine
+                yield name, machine.with_system(hardware.system)
 
 
 def _moved(knobs: Mapping[str, float], name: str, value: float) -> Hardware | None:
@@ -183,6 +184,8 @@ def _moved(knobs: Mapping[str, float], name: str, value: float) -> Hardware | No
     for released in ("vector_lanes", "banks", "window_bytes"):
         if released != name:
             attempts.append({knob: stepped[knob] for knob in stepped if knob != released})
+    if name in ("weight_coding", "second_shadow"):
+        attempts.append({**stepped, "window_bytes": 2 * Hardware(**knobs).window_bytes})
     if name == "vector_lanes":
         attempts.append({**stepped, "cols": value})
     for attempt in attempts:
@@ -239,6 +242,7 @@ def _listed(phrases: Sequence[str]) -> str:
 
 def _spelt_out(blocks: Mapping[str, float]) -> dict[str, float]:
     names = {"external": "external memory", "leakage": "leakage", "control": "control"}
+    names |= {name: f"the {name} engine" for name in ("load", "matrix", "vector", "store")}
     return {
         names.get(name, f"the {name.replace('_sram', ' SRAM')}"): value
         for name, value in blocks.items()

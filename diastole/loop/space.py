@@ -52,6 +52,8 @@ DEFAULT_VARY: Mapping[str, tuple[Value, ...]] = {
 """A study leaves out those that it fixes, has no price for, or could not use."""
 _PORTS = ("rows", "cols", "bus_bytes")
 """`window_bytes=2x` is twice the widest of these."""
+_FOLLOWERS = ("banks", "vector_lanes", "window_bytes")
+"""These have defaults that follow other knobs, so they are the first to make way for a step."""
 
 
 def parse_vary(arguments: Iterable[str]) -> dict[str, tuple[Value, ...]]:
@@ -114,6 +116,7 @@ class Space:
         self.shape = tuple(len(values) for values in self.vary.values())
         self.size = math.prod(self.shape)
         self._steps = [_steps(name, values) for name, values in self.vary.items()]
+        self._followers = sorted(range(len(vary)), key=lambda a: list(vary)[a] not in _FOLLOWERS)
         self._judged: dict[Place, Design | str] = {}
 
     def places(self) -> Iterator[Place]:
@@ -172,7 +175,7 @@ class Space:
         return [each for each in dict.fromkeys(found) if each]
 
     def _mended(self, step: Place, origin: Place) -> Place | None:
-        unmoved = (axis for axis, index in enumerate(step) if index == origin[axis])
+        unmoved = (axis for axis in self._followers if step[axis] == origin[axis])
         followed = (
             _moved(step, axis, to) for axis in unmoved for to in self._steps[axis][step[axis]]
         )

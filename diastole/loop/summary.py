@@ -122,7 +122,8 @@ class Summary:
     def standing(self, point: Point) -> tuple[float, ...]:
         """Less is better: the criterion, and then what breaks a tie."""
         product = math.prod(max(point.objective(name), FLOOR) for name in self.setup.criterion)
-        return product, point.area_mm2, point.cycles, point.index
+        extras = len(point.design.hardware.features) + len(point.design.choices())
+        return product, point.area_mm2, point.cycles, extras, point.index
 
     def requests(self, trial: Trial, effort: int) -> list[Request]:
         """Those that give a design its point. `--engine rtl` holds for the budget's designs."""
