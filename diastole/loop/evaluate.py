@@ -41,6 +41,8 @@ class Evaluator:
     technology: Technology
     clock_mhz: float | None = None
     system: SystemFile | None = None
+    shares_chip: bool = False
+    """Other workloads run in between, so its state must not stay on chip."""
 
     def __call__(self, request: Request, log: Log) -> Outcome:
         design = Design.from_key(request.design_key)
@@ -48,9 +50,10 @@ class Evaluator:
         if self.system:
             clock_mhz = self.clock_mhz or self.technology.clock_mhz(hardware)
             hardware = hardware.with_system(self.system.at(clock_mhz))
+        options = replace(design.options, resident_state=not self.shares_chip)
         try:
             compiled = compile_workload(
-                self.workload, hardware, effort=request.effort, options=design.options
+                self.workload, hardware, effort=request.effort, options=options
             )
             measured = self._measure(compiled)
         except Exception as error:
@@ -87,6 +90,7 @@ class Evaluator:
                 memory: {**moved._asdict(), "energy_uj": memory_pj[memory] / 1e6}
                 for memory, moved in traffic(program, timing).items()
             },
+            keeps_on_chip=compiled.keeps_on_chip,
             occupancy=occupancy(program),
         )
 

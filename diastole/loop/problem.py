@@ -49,6 +49,7 @@ def load_problem(study: Study) -> Problem:
     part = device(study.device) if study.device else None
     technology = load_technology(study.technology or (part.family if part else None))
     system = load_system(study.system) if study.system else None
+    shares_chip = len(study.entries) > 1
     basis = technology.fingerprint, study.clock_mhz, repr(system), versions.compiler_version()
     technology.check_priced(study.hardware)
     hardware, notes = _fitted(study, system) if system else (study.hardware, [])
@@ -66,9 +67,9 @@ def load_problem(study: Study) -> Problem:
         name = _unique(entry.name or workload.name, [info.name for info in infos])
         variants = {}
         for precision, each in loaded.items():
-            key = versions.digest(each.fingerprint(), *basis)
+            key = versions.digest(each.fingerprint(), shares_chip and bool(each.updates), *basis)
             variants[precision] = Variant(key, each.error)
-            evaluators[key] = Evaluator(each, technology, study.clock_mhz, system)
+            evaluators[key] = Evaluator(each, technology, study.clock_mhz, system, shares_chip)
             notes += [f"{name}: {note}" for note in each.notes]
         first = next(iter(variants.values()))
         infos.append(

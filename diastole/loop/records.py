@@ -102,7 +102,7 @@ class Setup:
 
     @property
     def displacing(self) -> bool:
-        """Whether a run finds another workload's weights and state on chip."""
+        """Whether a run finds another workload's data on chip."""
         return len(self.workloads) > 1
 
     @property
@@ -129,7 +129,7 @@ class Setup:
 
     def charged(self, measurement: "Measurement") -> "Measurement":
         """What a run costs in this study."""
-        return measurement.with_setup() if self.displacing else measurement
+        return measurement.displaced() if self.displacing else measurement
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "Setup":
@@ -202,14 +202,16 @@ class Measurement:
     """How the RTL disagreed with the timing model or the DSL's evaluator."""
     setup_cycles: int = 0
     setup_energy_uj: float = 0.0
+    keeps_on_chip: bool = False
+    """Whether a run relies on what the set-up left on chip."""
     traffic: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     """For each memory: `bytes_read`, `bytes_written` and `energy_uj`."""
     occupancy: Mapping[str, int] = field(default_factory=dict)
     """The bytes that each memory must hold."""
 
-    def with_setup(self) -> "Measurement":
-        """The figures of a run that has to be set up first."""
-        if not self.setup_cycles:
+    def displaced(self) -> "Measurement":
+        """The figures of a run that follows another workload's."""
+        if not self.keeps_on_chip:
             return self
         return replace(
             self,

@@ -63,7 +63,7 @@ class WorkloadScore:
     """The share of its MACs that these figures cover. The host runs the rest."""
     error: float | None
     setup_cycles: int
-    """Run once before the first run. Where workloads displace each other, `cycles` holds them."""
+    """Run once before the first run. If workloads displace resident weights, also in `cycles`."""
     traffic: Mapping[str, Mapping[str, float]]
     """For each memory: `bytes_read`, `bytes_written` and `energy_uj`."""
     layers: tuple[Mapping[str, Any], ...] = field(repr=False)

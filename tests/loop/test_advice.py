@@ -1,5 +1,6 @@
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.knobs import KNOBS, OPTIONAL_KNOBS
+from diastole.dsa.system_file import apply_system
 from diastole.loop.advice import Scored, advise, neighbours
 
 CELLS = 16
@@ -33,6 +34,13 @@ def test_a_switch_is_thrown_unless_it_fits_the_bus_to_a_system_or_is_left_out():
     stepped = {name for name, _ in neighbours(Hardware(filter_mode=True), ["clock_gating"])}
     assert "filter_mode" in stepped
     assert not stepped & {"clock_gating", "paced_bursts", "max_burst_beats"}
+
+
+def test_neighbours_stay_on_the_memory_system():
+    hardware, _ = apply_system("mcu-flash", Hardware(), 100)
+    found = dict(neighbours(hardware))
+    assert {machine.system for machine in found.values()} == {hardware.system}
+    assert "memory_latency" not in found
 
 
 def test_other_knobs_follow_a_step_that_would_leave_them_illegal():

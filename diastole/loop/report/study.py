@@ -265,8 +265,8 @@ def caveats(result: Result) -> list[str]:
         notes.append(f"Cycles, latency and energy are sums with these weights: {weights}.")
     if any(score.setup_cycles for point in result.front for score in point.workloads):
         notes.append(
-            "The workloads displace each other on chip, so every run pays for its set-up."
-            if setup.displacing
+            "The workloads displace each other's resident weights, so each run pays for its set-up."
+            if setup.displacing and any(point.design.resident_weights for point in result.front)
             else "The set-up runs once, before the first run, and is not in the other figures."
         )
     return notes

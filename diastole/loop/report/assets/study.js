@@ -309,7 +309,7 @@ function select(point) {
 
 function pick(row) {
   select(pointAt.get(row.index));
-  byId("selection").scrollIntoView({ block: "nearest" });
+  byId("selection").scrollIntoView();
 }
 
 async function main() {
