@@ -44,9 +44,11 @@ SMALL_TABLE = 256
 """Selecting among so few elements is faster than setting a register for each row."""
 
 
-def build_graph(workload: Workload, runtime_addresses: bool = False, regroup: bool = True) -> Graph:
-    """With `regroup`, like terms become reductions, and windows are reduced a side at a time."""
-    builder = _Builder(workload, runtime_addresses, regroup)
+def build_graph(
+    workload: Workload, runtime_addresses: bool = False, version_1: bool = False
+) -> Graph:
+    """With `version_1`, sums and loops keep the stages that such a schedule file names."""
+    builder = _Builder(workload, runtime_addresses, version_1)
     outputs = {name: _like(tensor) for name, tensor in workload.outputs.items()}
     kept = {state: _like(state) for state in workload.updates}
     builder.states.update(kept.values())
@@ -98,8 +100,8 @@ def _element(tensor: ir.Tensor, shape: Sequence[int], indices: Sequence[ir.Index
 
 
 class _Builder:
-    def __init__(self, workload: Workload, runtime_addresses: bool, regroup: bool) -> None:
-        self.regroup = regroup
+    def __init__(self, workload: Workload, runtime_addresses: bool, version_1: bool) -> None:
+        self.version_1 = version_1
         self.runtime_addresses, self.meaningful = runtime_addresses, workload.meaningful
         self.items: list[Item] = []
         self.states: set[ir.Tensor] = set()
@@ -168,7 +170,8 @@ class _Builder:
         for initial, home in zip(loop.initial, states, strict=True):
             self.copy(homes[initial], home, named)
         step = post_order(loop.updated, lambda t: () if t in homes else t.sources())
-        if loop.rows or loop.results or any(isinstance(t, ir.Iterated) for t in step):
+        nests = any(isinstance(tensor, ir.Iterated) for tensor in step) and not self.version_1
+        if loop.rows or loop.results or nests:
             return [*states, *self._steps(loop, states, homes, named)]
         return self._alternating_steps(loop, states, homes)
 
@@ -282,7 +285,7 @@ class _Builder:
                 return indexing.reference(node, lambda source: self._stored(source, homes))
             return indexing.position(node.index) if isinstance(node, ir.Position) else node
 
-        body = rolled(tensor.body) if self.regroup else tensor.body
+        body = tensor.body if self.version_1 else rolled(tensor.body)
         axes, body = _rebind(tensor.axes, saturate(body, tensor.dtype))
         axes, body = indexing.split_divided_axes(axes, indexing.unrotated(body))
         body = multiplied_out(simplify(transform(body, read)))
@@ -333,7 +336,7 @@ class _Builder:
                 folded = constant(out.name, body, axes, out.dtype)
                 self.fold_depth[folded] = depth
                 return folded
-        self.items += separated(stage) if self.regroup else [stage]
+        self.items += [stage] if self.version_1 else separated(stage)
         return out
 
 
