@@ -23,6 +23,7 @@ _CHECK_BUDGET_MACS = 8e9
 _CHECK_BUDGET_TENSORS = 100_000
 _MOST_LISTED_PARTS = 8
 _MOST_LISTED_LAYERS = 5
+_LEAST_LISTED_LOSS = 5e-5
 
 
 @dataclass(frozen=True)
@@ -159,7 +160,7 @@ def layer_losses(
             pass
     losses: dict[str, float] = defaultdict(float)
     for (value, cause), squares in lost.items():
-        if squares > 0 and energy[value] > 0:
+        if squares > _LEAST_LISTED_LOSS**2 * energy[value] > 0:
             key = f"{value.layer!r} in its {cause}"
             losses[key] = max(losses[key], math.sqrt(squares / energy[value]))
     worst = sorted(losses, key=lambda key: -losses[key])[:_MOST_LISTED_LAYERS]

@@ -138,7 +138,7 @@ def _where(forms: IntegerForms, value: Value) -> Linear:
     return replace(Stored(chosen, a.grid).linear(), shape=value.shape)
 
 
-def _table(forms: IntegerForms, value: Value, op: ops.Apply) -> Stored:
+def _table(forms: IntegerForms, value: Value, op: ops.Apply) -> Linear | Stored:
     (x,) = (operand for operand in dict.fromkeys(value.inputs) if operand.scalar is None)
 
     def function(reals: ops.Array) -> ops.Array:
@@ -149,6 +149,12 @@ def _table(forms: IntegerForms, value: Value, op: ops.Apply) -> Stored:
     if (grid := real.grid()) and grid.dtype is dsl.i8:
         out = grids.grid(value, tables.image_of(function, real.bounds()))
         return tables.table(value.layer, function, forms.stored(x), out)
+    if wide and not grids.asked(value) and op.name == "tanh":
+        return tables.hyperbolic_tangent(value.layer, real)
+    if wide and not grids.asked(value) and op.name == "sigmoid":
+        half = np.asarray(0.5)
+        tangent = tables.hyperbolic_tangent(value.layer, real.times(half))
+        return tangent.times(half).plus(Linear((), (), half))
     span = grids.span(x, forms.bounds(real), wide=wide)
     out = grids.grid(value, tables.image_of(function, span))
     span = tables.varying_part(function, span, out)

@@ -171,7 +171,8 @@ class _Tables:
         steps = sum(self._steps.get(piece, 1) for piece in pieces if piece is not source)
         if steps > 2 * _MAX_FUSED or value.applies(*ops.COMPARISONS):
             return value
-        op = ops.Apply("table", _Formula(pieces, source))
+        alone = value.inputs == (source,)
+        op = value.op if alone else ops.Apply("table", _Formula(pieces, source))
         result = Value(op, (source,), value.shape, value.layer)
         self._steps[result] = steps
         self._lineage[result] = (*shared[: shared.index(source) + 1], result)

@@ -12,6 +12,9 @@ from diastole.compiler.importers.floating.ops import Array
 Function = Callable[[Array], Array]
 _KNOTS = np.arange(-128, 129) * 256
 """The int16 places at which segments meet."""
+_TANH_REACH = 6.0
+"""Beyond this, tanh is within half a step of int16 from one."""
+_MOST_FOR_ONE_TABLE = 2048
 _TOLERATED_STEPS = 16
 """An error of the result below which even segments do, since they take fewer passes."""
 
@@ -71,7 +74,30 @@ def interpolated(
     grows = error_steps(even) > max(_TOLERATED_STEPS, 2 * error_steps(growing))
     knots = knots_of(growing if grows else even)
     place = (growing if grows else even).place(f"{name}/place", x)
-    return Stored(dsl.elementwise(name, out.dtype, lambda q: between(knots, q, -128), place), out)
+    return Stored(_along_segments(name, knots, place, out.dtype), out)
+
+
+def hyperbolic_tangent(name: str, x: Linear) -> Linear:
+    """By one table for every layer, so that the gates of a recurrent cell need not swap tables."""
+    out = dsl.Quantization(1 / dsl.i16.high, 0, dsl.i16)
+    spacing = _EvenSpacing(-_TANH_REACH, _TANH_REACH * 32767 / 32768)
+    knots = out.quantize(np.tanh(spacing.arguments(_KNOTS))).astype(np.int64)
+    place = spacing.place(f"{name}/place", x)
+    return Stored(_along_segments(name, knots, place, dsl.i16), out).linear()
+
+
+def _along_segments(name: str, knots: Array, place: dsl.Tensor, dtype: dsl.DType) -> dsl.Tensor:
+    """A small tensor spends its time loading tables, so one holds both starts and rises."""
+    rises = np.diff(knots)
+    if place.size > _MOST_FOR_ONE_TABLE or np.abs(rises).max() > dsl.i16.high:
+        return dsl.elementwise(name, dtype, lambda q: between(knots, q, -128), place)
+    packed = (knots[:-1] << 16) + rises - dsl.i16.low
+
+    def element(q: dsl.Value) -> dsl.Value:
+        entry = dsl.lookup(packed, q >> 8, -128)
+        return dsl.scale((entry & 0xFFFF) + dsl.i16.low, q & 255, 8) + (entry >> 16)
+
+    return dsl.elementwise(name, dtype, element, place)
 
 
 def between(knots: Array, place: dsl.Value, first: int = 0) -> dsl.Value:

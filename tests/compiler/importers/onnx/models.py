@@ -109,10 +109,13 @@ def only(outputs):
 
 
 def assert_simulator_agrees(workload, inputs, hardware=SMALL):
-    program = compile_workload(workload, hardware).program
-    simulated = run(workload, inputs, partial(iss.run, program))
-    for name, expected in run(workload, inputs).items():
-        np.testing.assert_array_equal(simulated[name], expected)
+    """On one run's inputs, or on a list of runs that carry state."""
+    session = iss.Session(compile_workload(workload, hardware).program)
+    evaluator = partial(workload.evaluate, state={})
+    for given in inputs if isinstance(inputs, list) else [inputs]:
+        simulated = run(workload, given, session.run)
+        for name, expected in run(workload, given, evaluator).items():
+            np.testing.assert_array_equal(simulated[name], expected)
 
 
 def without_empty(inputs):

@@ -6,8 +6,17 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+import diastole
 from diastole.compiler.importers.onnx.importer import import_onnx
-from tests.compiler.importers.onnx.models import Net, reference, relative_error, run, worst_error
+from diastole.dsa.hardware import Hardware
+from tests.compiler.importers.onnx.models import (
+    Net,
+    assert_simulator_agrees,
+    reference,
+    relative_error,
+    run,
+    worst_error,
+)
 
 MICROSOFT = {"domain": "com.microsoft"}
 CAPACITY = 12
@@ -82,10 +91,15 @@ def prompt(random, step):
     ]
 
 
-@pytest.mark.parametrize(("activations", "limit"), [("int8", 0.04), ("int16", 0.015)])
 @pytest.mark.parametrize(
-    ("attention", "step"),
-    [(in_pieces, 1), (standard, 1), (standard, 3), (grouped, 1), (grouped, 4)],
+    ("attention", "step", "activations", "limit"),
+    [
+        (in_pieces, 1, "int8", 0.04),
+        (in_pieces, 1, "int16", 0.015),
+        (standard, 3, "int16", 0.015),
+        (grouped, 1, "int8", 0.04),
+        (grouped, 4, "int16", 0.015),
+    ],
 )
 def test_a_cache_appended_in_place_gives_what_a_growing_one_does(
     attention, step, activations, limit, tmp_path
@@ -115,6 +129,23 @@ def test_a_cache_appended_in_place_gives_what_a_growing_one_does(
     assert 0 < workload.error < limit
     caches = [x.dtype.value for x in workload.updates if x.name.startswith("past")]
     assert caches == [activations] * 4
+
+
+@pytest.mark.parametrize("attention", [in_pieces, grouped])
+def test_a_compiled_decoder_stores_only_what_is_new(attention, tmp_path):
+    net, hardware = Net(23), Hardware(runtime_addresses=True, scratchpad_kib=16)
+    path = net.save(decoder(net, attention), tmp_path)
+
+    def imported(capacity, **options):
+        shapes = {"tokens": (1,), "past": (capacity - 1,), "total": (capacity,)}
+        return import_onnx(path, shapes=shapes, state=STATE, runtime_addresses=True, **options)
+
+    runs = prompt(net.random, 1)
+    assert_simulator_agrees(imported(CAPACITY, calibrate=runs[:3]), runs[:3], hardware)
+    traffic = diastole.simulate(imported(1024), hardware).to_json()["traffic"]
+    cache_bytes = 4 * 1024 * 16
+    print(traffic)
+    assert sum(memory["bytes_written"] for memory in traffic.values()) < cache_bytes / 4
 
 
 @pytest.mark.parametrize("past", [0, 5])

@@ -7,8 +7,10 @@ from onnx import TensorProto, helper
 from diastole.compiler.host import random_inputs
 from diastole.compiler.importers.onnx.importer import import_onnx
 from diastole.dsa.errors import UserError
+from diastole.dsa.hardware import Hardware
 from tests.compiler.importers.onnx.models import (
     Net,
+    assert_simulator_agrees,
     only,
     reference,
     relative_error,
@@ -124,3 +126,4 @@ def test_a_gather_with_computed_indices_needs_no_host(case, tmp_path):
     assert error < 1e-3
     assert all("quantize" in op for op in workload.host.ops)
     reference(path)(random_inputs(workload.host.inputs, 0))
+    assert_simulator_agrees(workload, samples[0], Hardware(runtime_addresses=True))

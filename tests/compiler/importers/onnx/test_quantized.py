@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 from diastole.compiler.importers.onnx.importer import import_onnx
+from diastole.dsa.hardware import Hardware
 from tests.compiler.importers.onnx import cases
 from tests.compiler.importers.onnx.models import (
     Net,
+    assert_simulator_agrees,
     only,
     quantize,
     reference,
@@ -79,6 +81,7 @@ def test_four_bit_weights_are_kept_exactly_and_show_their_range(case, tmp_path):
     workload, error = worst_error(path, net.samples(2), activations="int16")
     assert error < 3e-4
     assert weight_bounds(workload) == [(-8, 7)]
+    assert_simulator_agrees(workload, net.samples(1), Hardware(int4_weights=True))
 
 
 def test_eight_bit_weights_in_blocks_are_kept_exactly(tmp_path):

@@ -10,6 +10,7 @@ from diastole.compiler.importers.onnx.importer import import_onnx
 from diastole.dsa.errors import UserError
 from tests.compiler.importers.onnx.models import (
     Net,
+    assert_simulator_agrees,
     only,
     reference,
     relative_error,
@@ -63,6 +64,13 @@ def test_recurrent_layer_follows_onnx_runtime(case, activations, limit, tmp_path
     net = Net()
     path = net.save(CASES[case](net), tmp_path)
     assert worst_error(path, net.samples(2), activations=activations)[1] < limit
+
+
+@pytest.mark.parametrize("case", ["GRU_bidirectional", "lengths"])
+def test_a_compiled_loop_gives_the_same_bytes(case, tmp_path):
+    net = Net()
+    path, samples = net.save(CASES[case](net), tmp_path), net.samples(1)
+    assert_simulator_agrees(import_onnx(path, calibrate=samples), samples[0])
 
 
 def test_weights_may_be_inputs(tmp_path):
@@ -120,6 +128,7 @@ def test_state_is_calibrated_in_sequence_and_carried_from_run_to_run(activations
         actual.append(run(workload, {"x": x}, accelerator)["y"])
     assert relative_error(actual, expected) < limit
     assert workload.error == pytest.approx(relative_error(actual, expected), rel=1e-3)
+    assert_simulator_agrees(workload, [{"x": x} for x in samples[:3]])
 
 
 def test_a_state_that_sums_keeps_small_steps_beside_a_large_total(tmp_path):
