@@ -113,7 +113,8 @@ class Constant(Op):
     def real(self) -> Array:
         if self.scale is None or self.zero is None:
             return self.data
-        steps = compact(self.data).astype(np.float64) - self.zero
+        kind = np.result_type(self.data, self.scale, np.float32)
+        steps = compact(self.data).astype(kind) - self.zero.astype(kind)
         return np.broadcast_to(steps * self.scale, self.data.shape)
 
     def evaluate(self, *arrays: Array) -> Array:
@@ -507,7 +508,9 @@ class Update(Op):
 
     def shape(self, *shapes: Shape) -> Shape:
         whole, part, position = shapes
-        fits = replaced(whole, self.axis, 0) == replaced(part, self.axis, 0)
+        fits = len(whole) == len(part) and replaced(whole, self.axis, 0) == replaced(
+            part, self.axis, 0
+        )
         require(
             fits and part[self.axis] <= whole[self.axis] and math.prod(position) == 1,
             f"shape {list(part)} does not fit into {list(whole)}",

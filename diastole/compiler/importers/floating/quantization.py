@@ -8,6 +8,7 @@ from diastole.compiler.importers.floating import accuracy, calibration, layout, 
 from diastole.compiler.importers.floating.boundary import host_type
 from diastole.compiler.importers.floating.graph import Graph, in_order
 from diastole.compiler.importers.floating.grids import Grids
+from diastole.compiler.importers.floating.heads import share_repeated_heads
 from diastole.compiler.importers.floating.lowering import Lowering
 from diastole.compiler.importers.floating.precision import Precision
 from diastole.compiler.importers.floating.samples import Samples, origin
@@ -36,8 +37,8 @@ def to_workload(
     original = with_state(graph, state) if state else graph
     _check_work(original, path)
     notes = [*notes, *dict.fromkeys(map(str, caches(graph, state or {}).values()))]
-    # Layout goes first: once transpositions have cancelled, the pieces of a pattern are neighbours.
-    graph = patterns.recognize(layout.sink_transposes(original))
+    # Once transpositions have cancelled, the pieces of a pattern are neighbours.
+    graph = patterns.recognize(layout.sink_transposes(share_repeated_heads(original)))
     measured = None
     if calibrate is not None:
         measured = calibration.calibrate(graph, calibrate, with_moments=weights == "int4")

@@ -103,6 +103,13 @@ def _gather_elements(n: Node) -> Value:
     return recipes.gather_at(n.b, n.x, coordinates)
 
 
+def _scatter_into_cache(n: Node) -> Value:
+    axis, position = n.axis(-2), n.optional(2) or constant([0])
+    if position.size > 1 or n.text("mode", "linear") != "linear":
+        raise UnsupportedError("it writes around a ring, or to a place of its own in each batch")
+    return n.b.node(ops.Update(axis), n.x, n[1], position)
+
+
 def _pad(n: Node) -> Value:
     mode, pads = n.text("mode", "constant"), n.integers("pads", None, 1)
     axes = [axis_of(axis, n.x.rank) for axis in n.integers("axes", range(n.x.rank), 3)]
@@ -223,6 +230,7 @@ TRANSLATIONS: dict[str, Translation] = {
     "GatherElements": _gather_elements,
     "GatherND": lambda n: recipes.take_points(n.b, n.x, n[1], n.integer("batch_dims", 0)),
     "ScatterND": lambda n: recipes.put_points(n.b, n.x, n[1], n[2]),
+    "TensorScatter": _scatter_into_cache,
     "Pad": _pad,
     "Trilu": _trilu,
     "Resize": _resize,

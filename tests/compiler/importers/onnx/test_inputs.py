@@ -85,7 +85,7 @@ def test_a_loop_on_the_host_counts_every_pass(tmp_path):
     assert import_onnx(net.save(y, tmp_path), allow_host=True).host.macs == 5 * 3 * 8 * 8
 
 
-@pytest.mark.parametrize(("declared", "shapes"), [(0, {}), ("past", {"past": 0})])
+@pytest.mark.parametrize(("declared", "shapes"), [(0, {}), ("past", {"past": (0,)})])
 def test_an_empty_input_drops_out(declared, shapes, tmp_path):
     net = Net()
     past, x = net.input(1, declared, 4, name="cache"), net.input(1, 3, 4, name="x")
@@ -111,13 +111,14 @@ GATHERS = {
     "at_the_greatest": lambda n: n.Gather(
         n.weights(600, 4), n.Add(n.ArgMax(n.input(3, 300), axis=1), 7)
     ),
+    "update": lambda n: n.TensorScatter(n.input(1, 9, 2), n.input(1, 3, 2), n.Abs(indices(n, 1))),
     "embedding": lambda n: n.Relu(n.Gather(n.weights(5, 6), indices(n, 1, 4))),
 }
 
 
 @pytest.mark.parametrize("case", GATHERS)
-def test_a_gather_with_computed_indices_needs_no_host(case, tmp_path):
-    net = Net()
+def test_computed_indices_need_no_host(case, tmp_path):
+    net = Net(24)
     path, samples = net.save(GATHERS[case](net), tmp_path), net.samples(3)
     for sample in samples:
         if "indices" in sample:

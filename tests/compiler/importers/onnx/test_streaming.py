@@ -12,10 +12,12 @@ from tests.compiler.importers.onnx.models import only, reference, relative_error
 pytestmark = pytest.mark.verify
 
 
-def both_streams(path, name, prepare, state, folder, noise, const=None, **options):
+def both_streams(
+    path, name, prepare, state, folder, noise, const=None, stretch=slice(None), **options
+):
     """Our outputs and ONNX Runtime's, on speech that the calibration has not heard."""
-    heard = prepare(speech.stream(speech.CALIBRATION, folder, noise, seed=0))
-    unheard = prepare(speech.stream(speech.HELD_OUT, folder, noise, seed=1))
+    heard = prepare(speech.stream(speech.CALIBRATION, folder, noise, seed=0))[stretch]
+    unheard = prepare(speech.stream(speech.HELD_OUT, folder, noise, seed=1))[stretch]
     workload = import_onnx(
         path, state=state, const=const, calibrate=heard, activations="int16", **options
     )
@@ -68,6 +70,9 @@ def test_gtcrn_spectrum_is_within_five_percent(shared, tmp_path):
 
     state = {f"{name}_cache_out": f"{name}_cache" for name in ("conv", "tra", "inter")}
     path = shared / "models/gtcrn/gtcrn_simple.onnx"
-    actual, expected = both_streams(path, "mix", spectra, state, tmp_path, noise=0.02)
+    # Its many small loops are slow in NumPy, so it gets the end of a pause and 1.5 s of speech.
+    actual, expected = both_streams(
+        path, "mix", spectra, state, tmp_path, noise=0.02, stretch=slice(24, 144)
+    )
     print(f"{len(actual)} frames: {relative_error(actual, expected):.2%} RMS")
     assert relative_error(actual, expected) < 0.05
