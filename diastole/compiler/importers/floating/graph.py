@@ -314,7 +314,8 @@ class Builder:
         right = self.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
         product = self.node(ops.MatMul(), self.ranked(a, rank), self.ranked(right, rank))
         *batch, rows, columns = product.shape
-        return self.reshape(product, batch + [rows] * (a.rank > 1) + [columns] * (b.rank > 1))
+        sides = [side for side, operand in ((rows, a), (columns, b)) if operand.rank > 1]
+        return self.reshape(product, batch + sides)
 
     def dequantize(self, x: Value, scale: Array, zero: Array) -> Value:
         """`scale` and `zero` are scalars or have the rank of `x`. Weights keep their integers."""

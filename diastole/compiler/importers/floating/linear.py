@@ -57,6 +57,7 @@ class Stored:
     tensor: dsl.Tensor
     grid: dsl.Quantization
     clamped_to: int | None = None
+    """How many steps from zero its elements were clamped to, if to less than their type holds."""
 
     @property
     def reach(self) -> int:
@@ -254,7 +255,8 @@ def _summed(name: str, value: Linear, grid: dsl.Quantization) -> Linear:
     farthest = reach + max(map(abs, span_of(grid)))
     value = replace(value, offset=value.offset.clip(-farthest, farthest))
     reach += float(np.abs(value.offset).max())
-    unit = max(grid.scale / 2 ** (_SUM_FRACTION_BITS * (grid.dtype is dsl.i8)), reach / 2**30)
+    fraction_bits = _SUM_FRACTION_BITS if grid.dtype is dsl.i8 else 0
+    unit = max(grid.scale / 2**fraction_bits, reach / 2**30)
     # Small terms go first, to be computed once; sums go last, to be read where they are made.
     terms = sorted(value.terms, key=lambda term: (term.tensor.size, term.tensor.dtype.size_bytes))
     partial = reader(np.rint(value.offset / unit), f"{name}/offset")

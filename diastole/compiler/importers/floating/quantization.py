@@ -83,7 +83,8 @@ def _check_work(graph: Graph, path: Path) -> None:
     # The program runs again after such a step, which would move the state on twice.
     hosted = [value for value in graph.values if isinstance(value.op, ops.Hosted)]
     for value in hosted:
-        feeds_accelerator = any(not host_type(reader) for reader in graph.consumers[value])
+        is_state = any(value is state.after for state in graph.states)
+        feeds_accelerator = is_state or not all(map(host_type, graph.consumers[value]))
         if feeds_accelerator and not all(map(host_type, in_order([value]))):
             raise UserError(
                 f"{path}: node {value.layer!r} runs on the host between two parts on the "

@@ -6,7 +6,7 @@ The inputs' share of every gate is one product over the whole sequence, before t
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from diastole.compiler.importers.floating import recipes
+from diastole.compiler.importers.floating import indexing
 from diastole.compiler.importers.floating.graph import (
     Builder,
     Graph,
@@ -86,11 +86,11 @@ class Lstm:
         b, (h, c) = self.b, states
         width = c.shape[-1]
         total = b.add(b.matmul(h, self.recurrent), inputs)
-        gates, candidate = recipes.split(b, total, -1, (3 * width, width))
+        gates, candidate = indexing.split(b, total, -1, (3 * width, width))
         if self.peepholes is None:
-            let_in, let_out, keep = recipes.split(b, self.gate(gates), -1, [width] * 3)
+            let_in, let_out, keep = indexing.split(b, self.gate(gates), -1, [width] * 3)
         else:
-            let_in, let_out, keep = recipes.split(b, gates, -1, [width] * 3)
+            let_in, let_out, keep = indexing.split(b, gates, -1, [width] * 3)
             let_in = self.gate(b.add(let_in, b.mul(c, self.peepholes[0])))
             keep = self.gate(b.add(keep, b.mul(c, self.peepholes[2])))
         keep = b.sub(1.0, let_in) if self.coupled else keep
@@ -117,10 +117,10 @@ class Gru:
     def __call__(self, inputs: Value, states: Sequence[Value]) -> list[Value]:
         b, (h,) = self.b, states
         width = h.shape[-1]
-        gate_inputs, candidate_inputs = recipes.split(b, inputs, -1, (2 * width, width))
-        gate_weights, weights = recipes.split(b, self.recurrent, -1, (2 * width, width))
+        gate_inputs, candidate_inputs = indexing.split(b, inputs, -1, (2 * width, width))
+        gate_weights, weights = indexing.split(b, self.recurrent, -1, (2 * width, width))
         gates = self.gate(b.add(b.matmul(h, gate_weights), gate_inputs))
-        update, reset = recipes.split(b, gates, -1, (width, width))
+        update, reset = indexing.split(b, gates, -1, (width, width))
         if self.reset_after:
             memory = b.mul(reset, b.add(b.matmul(h, weights), self.candidate_bias))
         else:

@@ -14,6 +14,8 @@ _CLIPPINGS = (1.0, 0.94, 0.88, 0.82, 0.76, 0.7)
 """The parts of a group's largest weight at which its range may end."""
 _DAMPING = 0.05
 """Added to the moments' diagonal, relative to its mean, so that a few samples are not overfit."""
+_PIECE = 1 << 16
+"""Scales are chosen for this many weights at once, which stay in the processor's cache."""
 _BLOCK_COLUMNS = 128
 
 
@@ -33,9 +35,12 @@ def round_weights(
         moments = None
     damped = None if moments is None else _damped(moments)
     importance = np.ones(inputs) if damped is None else np.diagonal(damped)
-    scales = _best_scales(
-        matrix.reshape(outputs, -1, group), bits, importance.astype(np.float32).reshape(-1, group)
+    by_group = importance.astype(np.float32).reshape(-1, group)
+    smallest = max(float(matrix.max()), -float(matrix.min()), 1e-20) * 2.0**-30
+    pieces = np.array_split(
+        matrix.reshape(outputs, -1, group), min(1 + matrix.size // _PIECE, outputs)
     )
+    scales = np.concatenate([_best_scales(piece, bits, by_group, smallest) for piece in pieces])
     steps = np.repeat(scales, group, axis=1)
     if damped is None:
         return _nearest(matrix, steps, bits).astype(np.int8), scales
@@ -53,10 +58,9 @@ def _nearest(weights: Reals, steps: Reals, bits: int) -> Reals:
     return np.asarray(np.rint(weights / steps).clip(-half, half - 1))
 
 
-def _best_scales(groups: Reals, bits: int, importance: Reals) -> Reals:
+def _best_scales(groups: Reals, bits: int, importance: Reals, smallest: float) -> Reals:
     """For each group, the candidate with the least squared error, weighted by `importance`."""
     peaks = np.take_along_axis(groups, np.abs(groups).argmax(2, keepdims=True), 2)
-    smallest = np.float32(max(np.abs(peaks).max() * 2.0**-30, 1e-30))
     whole = np.where(np.abs(peaks) > smallest, peaks, -smallest) / -(1 << (bits - 1))
     candidates = [whole * np.float32(clipping) for clipping in _CLIPPINGS]
     errors = [

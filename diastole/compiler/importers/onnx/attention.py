@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from diastole.compiler.importers.floating import ops, recipes
+from diastole.compiler.importers.floating import indexing, ops
 from diastole.compiler.importers.floating.graph import Value, constant
 from diastole.compiler.importers.floating.masks import MASK_DEPTH, Masks
 from diastole.compiler.importers.floating.ops import UnsupportedError, require
@@ -92,7 +92,7 @@ def _projecting_attention(n: Node) -> Value:
         raise UnsupportedError("it rotates its heads")
     require(n[1].rank == 2, "its weights are not a matrix")
     sizes = n.integers("qkv_hidden_sizes", [n[1].shape[1] // 3] * 3)
-    parts = [n.b.matmul(n.x, weights) for weights in recipes.split(n.b, n[1], 1, sizes)]
+    parts = [n.b.matmul(n.x, weights) for weights in indexing.split(n.b, n[1], 1, sizes)]
     query, key, value = _biased_heads(n, parts, n.optional(2))
     scores = _fused_scores(n, query, key, 0, n.optional(3), n.optional(5))
     return _join_heads(n, _attend(n, scores, value))
@@ -112,7 +112,7 @@ def _biased_heads(n: Node, parts: list[Value], bias: Value | None) -> list[Value
     if [part.rank for part in parts] != [3] * 3:
         raise UnsupportedError("its operands are not sequences")
     if bias:
-        shifts = recipes.split(n.b, bias, 0, [part.shape[2] for part in parts])
+        shifts = indexing.split(n.b, bias, 0, [part.shape[2] for part in parts])
         parts = [n.b.add(part, shift) for part, shift in zip(parts, shifts, strict=True)]
     return [_split_heads(n, part, n.integer("num_heads")) for part in parts]
 
@@ -148,7 +148,7 @@ def _group_query_attention(n: Node) -> list[Value]:
         query, key, value = (_split_heads(n, n[at], keys if at else queries) for at in range(3))
     else:
         packed = _split_heads(n, n.x, queries + 2 * keys)
-        query, key, value = recipes.split(b, packed, 1, (queries, keys, keys))
+        query, key, value = indexing.split(b, packed, 1, (queries, keys, keys))
     count, total = query.shape[2], int(n.real("total_sequence_length", None, 6))
     # The operand is the index of the last token. A first prompt may be padded after it.
     last = b.reshape(n[5], (1,))
@@ -159,13 +159,13 @@ def _group_query_attention(n: Node) -> list[Value]:
     n.ignore(operands=(7, 8))
     if n.integer("do_rotary", 0):
         tables = (b.slice(n[at], 0, slice(length)) for at in (7, 8))
-        cos, sin = (recipes.gather(b, table, 0, positions) for table in tables)
+        cos, sin = (indexing.gather(b, table, 0, positions) for table in tables)
         query, key = (_rotated(n, x, cos, sin, interleaved=interleaved) for x in (query, key))
 
     def cached(position: int, new: Value) -> Value:
         old = n.optional(position) or constant(np.zeros((*new.shape[:2], 0, new.shape[3])))
         require(old.rank == 4 and count <= length, "its cache does not fit its keys")
-        whole = recipes.pad(b, old, ((0, 0), (0, 0), (0, length - old.shape[2]), (0, 0)))
+        whole = indexing.pad(b, old, ((0, 0), (0, 0), (0, length - old.shape[2]), (0, 0)))
         return new if count == length else b.node(ops.Update(2), whole, new, past)
 
     key, value = cached(3, key), cached(4, value)
@@ -207,14 +207,14 @@ def _rotated(n: Node, x: Value, cos: Value, sin: Value, *, interleaved: int) -> 
     """The start of each head turned in pairs, by angles of `[batch, tokens, pairs]`."""
     require(cos.rank == sin.rank == 3, "its angles have the wrong rank")
     b, width = n.b, 2 * cos.shape[2]
-    turned, rest = recipes.split(b, x, 3, (width, x.shape[3] - width))
+    turned, rest = indexing.split(b, x, 3, (width, x.shape[3] - width))
     # The two members of each pair lie side by side, or half a head apart.
     axis = 4 if interleaved else 3
     pairs = b.reshape(turned, (*x.shape[:3], *((-1, 2) if interleaved else (2, -1))))
     cos, sin = (
         b.reshape(y, ops.replaced((y.shape[0], 1, y.shape[1], -1, -1), axis, 1)) for y in (cos, sin)
     )
-    first, second = recipes.split(b, pairs, axis, (1, 1))
+    first, second = indexing.split(b, pairs, axis, (1, 1))
     crossed = b.mul(b.concat([second, first], axis), b.concat([b.mul(sin, -1.0), sin], axis))
     return b.concat([b.reshape(b.add(b.mul(pairs, cos), crossed), turned.shape), rest], 3)
 

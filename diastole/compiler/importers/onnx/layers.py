@@ -9,6 +9,7 @@ import numpy as np
 from diastole.compiler.importers.floating import ops, recipes
 from diastole.compiler.importers.floating.graph import Value
 from diastole.compiler.importers.floating.ops import Shape, UnsupportedError, require
+from diastole.compiler.importers.floating.transposed_convolution import conv_transpose
 from diastole.compiler.importers.onnx.node import Node, Translation
 
 
@@ -70,7 +71,7 @@ def _transposed_convolution(n: Node) -> Value:
     w = n.b.reshape(grouped, (-1, *grouped.shape[2:]))
     bias = _bias(n, w.shape[0]) if n.optional(2) else None
     window = replace(window, pads=tuple(pads))
-    return n.channels_first(recipes.conv_transpose(n.b, x, w, bias, window, groups))
+    return n.channels_first(conv_transpose(n.b, x, w, bias, window, groups))
 
 
 def gemm(n: Node) -> Value:

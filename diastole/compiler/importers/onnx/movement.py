@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from diastole.compiler.importers import limits
-from diastole.compiler.importers.floating import ops, recipes
+from diastole.compiler.importers.floating import indexing, ops
 from diastole.compiler.importers.floating.graph import (
     MAX_FOLDED_ELEMENTS,
     Value,
@@ -42,7 +42,7 @@ def _constant_of_shape(n: Node) -> Value:
 
 def _range(n: Node) -> Value:
     names = ("start", "limit", "delta")
-    return recipes.progression(*(n.real(name, None, at) for at, name in enumerate(names)))
+    return indexing.progression(*(n.real(name, None, at) for at, name in enumerate(names)))
 
 
 def _reshape(n: Node) -> Value:
@@ -89,7 +89,7 @@ def _split(n: Node) -> list[Value]:
     require(n.integer("num_outputs", n.outputs) == n.outputs, "it has another number of results")
     each = -(-side // n.outputs)
     even = [max(min(each, side - part * each), 0) for part in range(n.outputs)]
-    return recipes.split(n.b, n.x, axis, n.integers("split", even, 1) or even)
+    return indexing.split(n.b, n.x, axis, n.integers("split", even, 1) or even)
 
 
 def _gather_elements(n: Node) -> Value:
@@ -98,9 +98,9 @@ def _gather_elements(n: Node) -> Value:
         at == axis or side <= n.x.shape[at] for at, side in enumerate(indices.shape)
     )
     require(fits, "its indices do not fit its input")
-    coordinates = [recipes.positions(indices.shape, at) for at in range(indices.rank)]
+    coordinates = [indexing.positions(indices.shape, at) for at in range(indices.rank)]
     coordinates[axis] = indices
-    return recipes.gather_at(n.b, n.x, coordinates)
+    return indexing.gather_at(n.b, n.x, coordinates)
 
 
 def _scatter_into_cache(n: Node) -> Value:
@@ -117,7 +117,7 @@ def _pad(n: Node) -> Value:
     require(len(pads) == 2 * len(axes), f"{len(pads)} pads do not fit {len(axes)} dimensions")
     given = {axis: (pads[at], pads[at + len(axes)]) for at, axis in enumerate(axes)}
     widths = tuple(given.get(axis, (0, 0)) for axis in range(n.x.rank))
-    return recipes.pad(n.b, n.x, widths, mode, n.real("value", 0.0, 2))
+    return indexing.pad(n.b, n.x, widths, mode, n.real("value", 0.0, 2))
 
 
 def _trilu(n: Node) -> Value:
@@ -194,15 +194,15 @@ def _resize(n: Node) -> Value:
         places = _source_places(transform, side, size, scale)
         if mode == "nearest":
             rounding = ("floor" if scale > 1 else "ceil") if old else n.text("nearest_mode", "")
-            x = recipes.take(n.b, x, axis, _nearest(rounding, places).clip(0, side - 1))
+            x = indexing.take(n.b, x, axis, _nearest(rounding, places).clip(0, side - 1))
         else:
             cubic = n.real("cubic_coeff_a", -0.75) if mode == "cubic" else None
-            x = recipes.interpolate(n.b, x, axis, places.astype(np.float64), cubic)
+            x = indexing.interpolate(n.b, x, axis, places.astype(np.float64), cubic)
     return x
 
 
 def _blocks(n: Node) -> Value:
-    rearrange = recipes.depth_to_space if n.kind == "DepthToSpace" else recipes.space_to_depth
+    rearrange = indexing.depth_to_space if n.kind == "DepthToSpace" else indexing.space_to_depth
     outermost = n.text("mode", "DCR") == "CRD"
     y = rearrange(n.b, n.image(), n.integer("blocksize"), channels_outermost=outermost)
     return n.channels_first(y)
@@ -222,14 +222,14 @@ TRANSLATIONS: dict[str, Translation] = {
     "Unsqueeze": _unsqueeze,
     "Transpose": lambda n: n.b.transpose(n.x, n.integers("perm", range(n.x.rank)[::-1])),
     "Expand": lambda n: n.b.broadcast(n.x, _shape_operand(n, 1)),
-    "Tile": lambda n: recipes.tile(n.b, n.x, n.integers("repeats", None, 1)),
+    "Tile": lambda n: indexing.tile(n.b, n.x, n.integers("repeats", None, 1)),
     "Concat": lambda n: n.b.concat(n.operands(), n.integer("axis")),
     "Slice": _slice,
     "Split": _split,
-    "Gather": lambda n: recipes.gather(n.b, n.x, n.axis(0), n[1]),
+    "Gather": lambda n: indexing.gather(n.b, n.x, n.axis(0), n[1]),
     "GatherElements": _gather_elements,
-    "GatherND": lambda n: recipes.take_points(n.b, n.x, n[1], n.integer("batch_dims", 0)),
-    "ScatterND": lambda n: recipes.put_points(n.b, n.x, n[1], n[2]),
+    "GatherND": lambda n: indexing.take_points(n.b, n.x, n[1], n.integer("batch_dims", 0)),
+    "ScatterND": lambda n: indexing.put_points(n.b, n.x, n[1], n[2]),
     "TensorScatter": _scatter_into_cache,
     "Pad": _pad,
     "Trilu": _trilu,

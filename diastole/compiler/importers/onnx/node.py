@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
-from diastole.compiler.importers.floating import ops, recipes
+from diastole.compiler.importers.floating import indexing, ops
 from diastole.compiler.importers.floating.graph import Builder, Operands, Value, axis_of
 from diastole.compiler.importers.floating.ops import InvalidError, require
 from diastole.compiler.importers.onnx.reader import text
@@ -104,7 +104,7 @@ class Node(Operands):
         if isinstance(table.op, ops.Constant) and isinstance(indices.op, ops.Source):
             label = f"Gather {self.b.layer}:{position}"
             return self.b.node(ops.Embedding(table.op, label), indices)
-        return recipes.gather(self.b, table, 0, indices)
+        return indexing.gather(self.b, table, 0, indices)
 
     def image(self) -> Value:
         """The first operand, channels-last."""

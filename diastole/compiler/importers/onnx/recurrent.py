@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from diastole.compiler.importers.floating import recipes, recurrent
+from diastole.compiler.importers.floating import indexing, recipes, recurrent
 from diastole.compiler.importers.floating.graph import Value, constant
 from diastole.compiler.importers.floating.ops import UnsupportedError, require
 from diastole.compiler.importers.floating.recurrent import Activation, Cell
@@ -89,20 +89,20 @@ def _cell(
 ) -> tuple[Cell, Value]:
     """One direction's cell, and the bias that is added before the loop."""
     b, (width, total) = n.b, matrix.shape
-    of_input, of_state = recipes.split(b, biases, 0, (total, total))
+    of_input, of_state = indexing.split(b, biases, 0, (total, total))
     first = _clipped(n, next(activations))
     if n.kind == "RNN":
         return recurrent.Elman(b, matrix, first), b.add(of_input, of_state)
     second = _clipped(n, next(activations))
     if n.kind == "GRU":
-        of_gates, of_candidate = recipes.split(b, of_state, 0, (2 * width, width))
+        of_gates, of_candidate = indexing.split(b, of_state, 0, (2 * width, width))
         reset_after = bool(n.integer("linear_before_reset", 0))
         gru = recurrent.Gru(b, matrix, of_candidate, first, second, reset_after)
-        return gru, b.add(of_input, recipes.pad(b, of_gates, ((0, width),)))
+        return gru, b.add(of_input, indexing.pad(b, of_gates, ((0, width),)))
     peepholes = None
     if n.optional(7):
         whole = _operand(n, 7, (n[1].shape[0], 3 * width))
-        peepholes = recipes.split(b, _of_direction(n, number, whole), 0, [width] * 3)
+        peepholes = indexing.split(b, _of_direction(n, number, whole), 0, [width] * 3)
     coupled = bool(n.integer("input_forget", 0))
     lstm = recurrent.Lstm(b, matrix, first, second, next(activations), peepholes, coupled)
     return lstm, b.add(of_input, of_state)

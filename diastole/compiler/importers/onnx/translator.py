@@ -1,7 +1,6 @@
 """Walk an ONNX graph, translating each node or leaving it to the host."""
 
 import contextlib
-import math
 from collections import Counter
 from dataclasses import replace
 from itertools import zip_longest
@@ -12,10 +11,8 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
-from diastole.compiler.importers import limits
 from diastole.compiler.importers.floating import ops
 from diastole.compiler.importers.floating.graph import (
-    MAX_FOLDED_ELEMENTS,
     Builder,
     Graph,
     Output,
@@ -37,9 +34,11 @@ from diastole.compiler.importers.onnx import (
     result_types,
     runtime,
 )
+from diastole.compiler.importers.onnx.hosting import HostNodes
 from diastole.compiler.importers.onnx.inputs import Inputs
 from diastole.compiler.importers.onnx.node import Node, Translation, plain_attribute
 from diastole.compiler.importers.onnx.reader import text
+from diastole.compiler.importers.onnx.scope import Scope
 from diastole.compiler.ordering import post_order
 from diastole.dsa.errors import UserError
 
@@ -68,7 +67,6 @@ _REASONS = {
     ),
     "TopK": "it sorts",
 }
-_UNFOLDABLE = ("Random", "Bernoulli", "Multinomial", "Dropout", "Loop", "Scan", "If")
 
 
 class Translator:
@@ -78,16 +76,12 @@ class Translator:
         self.problems: list[str] = []
         self.notes = list(inputs.notes)
         self._path, self._model, self._inputs = path, model, inputs
-        graph = model.graph
-        self._declared = {info.name: info for info in (*graph.value_info, *graph.output)}
-        self._values: dict[str, Value] = {}
-        self._types: dict[str, str] = {}
+        self._scope = Scope()
+        self._host = HostNodes(model, self._scope, inputs.sizes)
         self._layers: set[str] = set()
         self._used: set[str] = set()
-        self._shapeless: set[Value] = set()
-        """Stand-ins for results on the host whose shapes cannot be known."""
         self._stranded: list[str] = []
-        """The kinds of the nodes that are left to the host only because they read those."""
+        """The kinds of the nodes that are left to the host only for an operand of unknown shape."""
         self._indexing: set[str] = set()
         """What the indices of embedding lookups are computed from."""
 
@@ -95,7 +89,7 @@ class Translator:
         graph = self._model.graph
         try:
             for name, (value, dtype) in self._inputs.values.items():
-                self._bind(name, value, dtype)
+                self._scope.bind(name, value, dtype)
             self._walk(graph)
             outputs = {text(info.name): self._output(info) for info in graph.output}
         except InvalidError as error:
@@ -119,7 +113,7 @@ class Translator:
         return Graph(given, tuple(y for y in outputs.values() if y.value.size))
 
     def _output(self, info: onnx.ValueInfoProto) -> Output:
-        name, value, dtype = text(info.name), self._value(info.name), self._types[info.name]
+        name, value, dtype = text(info.name), self._scope[info.name], self._scope.types[info.name]
         if not reader.is_plain(dtype):
             raise UserError(
                 f"output {name!r} is {dtype.replace('object', 'strings')}. Export the model with "
@@ -127,23 +121,19 @@ class Translator:
             )
         return Output(name, value, dtype)
 
-    def _bind(self, name: str, value: Value, dtype: str) -> None:
-        require(name not in self._values, f"{text(name)!r} is defined twice")
-        self._values[name], self._types[name] = value, dtype
-
-    def _value(self, name: str) -> Value:
-        require(name in self._values, f"{text(name)!r} is read before anything computes it")
-        return self._values[name]
-
     def _walk(self, graph: onnx.GraphProto) -> None:
         nodes = self._needed(graph)
         for tensor in graph.initializer:
             if tensor.name in self._used and tensor.name not in self._inputs.values:
                 dtype = reader.element_type(tensor.data_type)
-                self._bind(tensor.name, constant(reader.read_tensor(tensor, self._path)), dtype)
+                self._scope.bind(
+                    tensor.name, constant(reader.read_tensor(tensor, self._path)), dtype
+                )
         for sparse in graph.sparse_initializer:
             dtype = reader.element_type(sparse.values.data_type)
-            self._bind(sparse.values.name, constant(reader.read_sparse(sparse, self._path)), dtype)
+            self._scope.bind(
+                sparse.values.name, constant(reader.read_sparse(sparse, self._path)), dtype
+            )
         for node in nodes:
             layer = self._layer_name(node)
             place = f"{self._path}: node {layer!r} ({text(node.op_type)})"
@@ -188,11 +178,11 @@ class Translator:
         return wish
 
     def _visit(self, node: onnx.NodeProto, layer: str) -> None:
-        operands = [self._value(name) for name in runtime.names_read(node)]
+        operands = [self._scope[name] for name in runtime.names_read(node)]
         known = node.op_type in _DOMAINS.get(node.domain, {})
         if node.op_type == "If" and len(node.input) == 1 and operands[0].scalar is not None:
             return self._inline_branch(node, "then_branch" if operands[0].scalar else "else_branch")
-        if known and not self._shapeless.isdisjoint(operands):
+        if known and not self._scope.shapeless.isdisjoint(operands):
             self._stranded.append(text(node.op_type))
             return self._leave_to_host(node, layer)
         try:
@@ -202,9 +192,9 @@ class Translator:
         except (InvalidError, UnsupportedError) as error:
             # A node that its own runtime takes is beyond the translation, and not invalid.
             invalid = isinstance(error, InvalidError)
-            if invalid and not ((alone := self._alone(node)) and runtime.is_valid(alone)):
+            if invalid and not self._host.is_valid(node):
                 raise
-            if self._fold(node):
+            if self._host.fold(node):
                 return None
             if not self._prepares_indices(node):
                 self.problems.append(f"{layer} ({text(node.op_type)}): {error}")
@@ -212,7 +202,7 @@ class Translator:
 
     def _why_untranslated(self, node: onnx.NodeProto) -> str:
         if node.op_type == "If" and any(node.input):
-            condition = [self._values[name] for name in node.input if name]
+            condition = [self._scope[name] for name in node.input if name]
             deciding = [x for x in in_order(condition) if isinstance(x.op, ops.Source)]
             if deciding and all(x.size == 1 for x in deciding):
                 flags = " ".join(f"--const {x.layer}=VALUE" for x in deciding)
@@ -222,7 +212,7 @@ class Translator:
 
     def _prepares_indices(self, node: onnx.NodeProto) -> bool:
         """Arithmetic on token ids belongs with the lookup that it feeds, on the host."""
-        varying = [name for name in node.input if name and not self._values[name].is_constant]
+        varying = [name for name in node.input if name and not self._scope[name].is_constant]
         return (
             node.op_type != "Shape"
             and not self._indexing.isdisjoint(node.output)
@@ -231,8 +221,8 @@ class Translator:
         )
 
     def _is_token(self, name: str) -> bool:
-        on_host = isinstance(self._values[name].op, ops.Source | ops.Hosted)
-        return on_host and "float" not in self._types[name]
+        on_host = isinstance(self._scope[name].op, ops.Source | ops.Hosted)
+        return on_host and "float" not in self._scope.types[name]
 
     def _is_free(self, node: onnx.NodeProto) -> bool:
         """Whether a node on indices leaves them as they are, so that the host need not run it."""
@@ -243,8 +233,8 @@ class Translator:
     def _translate(self, proto: onnx.NodeProto, layer: str) -> None:
         if self._prepares_indices(proto) and not self._is_free(proto):
             raise UnsupportedError("it prepares indices")
-        inputs = tuple(self._values[name] if name else None for name in proto.input)
-        types = tuple(self._types.get(name, "") for name in proto.input)
+        inputs = tuple(self._scope[name] if name else None for name in proto.input)
+        types = tuple(self._scope.types.get(name, "") for name in proto.input)
         if odd := [t for t in types if t == "object" or t.startswith("complex")]:
             raise UnsupportedError(f"it computes on {odd[0].replace('object', 'strings')}")
         attributes = {text(a.name): self._attribute(a) for a in proto.attribute}
@@ -261,7 +251,7 @@ class Translator:
         for position, (name, value) in enumerate(zip(proto.output, results, strict=False)):
             if name and value:
                 dtype = result_types.type_of(node, position, value)
-                self._bind(name, result_types.in_type(b, value, dtype), dtype)
+                self._scope.bind(name, result_types.in_type(b, value, dtype), dtype)
 
     def _lookup(self, node: Node, proto: onnx.NodeProto) -> Value | None:
         """The node as an embedding lookup, if it is one."""
@@ -281,83 +271,21 @@ class Translator:
     def _inline_branch(self, node: onnx.NodeProto, name: str) -> None:
         branch = next((a.g for a in node.attribute if a.name == name), onnx.GraphProto())
         require(len(branch.output) == len(node.output), f"its {name} has the wrong results")
-        outer = dict(self._values)
+        outer = dict(self._scope.values)
         self._walk(branch)
-        results = [(self._value(y.name), self._types[y.name]) for y in branch.output]
-        self._values = outer
+        results = [(self._scope[y.name], self._scope.types[y.name]) for y in branch.output]
+        self._scope.values = outer
         for result, found in zip(node.output, results, strict=True):
-            self._bind(result, *found)
-
-    def _alone(self, node: onnx.NodeProto) -> onnx.ModelProto | None:
-        """`node` as a model of its own, if all that it reads can be put in one."""
-        operands = {x: (self._values[x], self._types[x]) for x in runtime.names_read(node)}
-        fits = all(
-            reader.is_plain(dtype) and value not in self._shapeless
-            for value, dtype in operands.values()
-        )
-        size = sum(value.size for value, _ in operands.values() if value.is_constant)
-        named = all(isinstance(name, str) for name in (*operands, *node.output))
-        if not (fits and named) or size > MAX_FOLDED_ELEMENTS or reader.has_external_data(node):
-            return None
-        return runtime.single_node(self._model, node, operands)
-
-    def _fold(self, node: onnx.NodeProto) -> bool:
-        """Let ONNX Runtime work out shape arithmetic that has no translation."""
-        fixed = all(self._values[name].is_constant for name in runtime.names_read(node))
-        if (
-            not fixed
-            or text(node.op_type).startswith(_UNFOLDABLE)
-            or not (model := self._alone(node))
-        ):
-            return False
-        shapes = [shape for shape, _ in runtime.inferred_results(model).values()]
-        if sum(map(math.prod, shapes)) > MAX_FOLDED_ELEMENTS or not (arrays := runtime.fold(model)):
-            return False
-        for name, array in zip(filter(None, node.output), arrays, strict=True):
-            self._bind(name, constant(array), array.dtype.name)
-        return True
+            self._scope.bind(result, *found)
 
     def _leave_to_host(self, node: onnx.NodeProto, layer: str) -> None:
-        names = [name for name in node.output if name]
-        read = [x for x in runtime.names_read(node) if not self._values[x].is_constant]
-        model = self._alone(node)
-        known = runtime.inferred_results(model) if model else {}
-        for name in set(names).intersection(self._declared).difference(known):
-            if found := runtime.static_result(self._declared[name], self._inputs.sizes):
-                known[name] = found
-        for name, (shape, _) in known.items():
-            limits.check_shape(f"its result {text(name)!r}", shape)
-        results = tuple(known.get(name, ((1,), "float32")) for name in names)
-        label = f"{text(node.op_type)} {layer}"
-        types = tuple(
-            self._types[x] if reader.is_plain(self._types[x]) else "float32" for x in read
-        )
-        if len(known) < len(names):
-            reason = {"reason": "the shape of its result is not known before it runs"}
-            call = ops.HostCall("opaque", label, types, results, reason)
-        elif model is None or not runtime.can_run(model):
-            call = ops.HostCall(
-                "opaque", label, types, results, {"reason": "ONNX Runtime cannot run it"}
-            )
-        else:
-            payload = np.frombuffer(model.SerializeToString(), np.uint8)
-            call = ops.HostCall("onnx", label, types, results, payload=payload.view)
-        call = replace(call, macs=self._host_macs(node, known))
-        for position, name in enumerate(names):
-            value = Builder(layer).node(ops.Hosted(call, position), *map(self._value, read))
-            self._bind(name, value, results[position][1])
-            if name not in known:
-                self._shapeless.add(value)
-
-    def _host_macs(self, node: onnx.NodeProto, known: dict[str, runtime.Result]) -> int:
         """An `If` counts as its larger branch, and a loop of unknown length as one pass."""
-        operands = [self._values.get(name) for name in node.input]
-        if not (bodies := reader.subgraphs(node)):
-            shapes = [None if x is None or x in self._shapeless else x.shape for x in operands]
-            result = known.get(next(iter(node.output), ""))
-            return macs.of_node(node, shapes, result[0] if result else None)
-        passes, arguments = macs.passes_and_arguments(node, operands)
-        return passes * max(self._body_macs(node, body, arguments) for body in bodies)
+        inner_macs = None
+        if bodies := reader.subgraphs(node):
+            operands = [self._scope.values.get(name) for name in node.input]
+            passes, arguments = macs.passes_and_arguments(node, operands)
+            inner_macs = passes * max(self._body_macs(node, body, arguments) for body in bodies)
+        self._host.take(node, layer, inner_macs)
 
     def _body_macs(
         self, node: onnx.NodeProto, body: onnx.GraphProto, arguments: list[ops.Shape]
@@ -365,14 +293,16 @@ class Translator:
         """Translate a subgraph on stand-ins for what it reads, as far as that goes, and count."""
         inner = Translator(self._path, self._model, replace(self._inputs, values={}))
         for name in runtime.names_read(node):
-            outer, dtype = self._values[name], self._types[name]
+            outer, dtype = self._scope[name], self._scope.types[name]
             stand_in = Value(ops.Source(name, dtype), (), outer.shape, name)
-            inner._bind(name, outer if outer.is_constant else stand_in, dtype)
-            if outer in self._shapeless:
-                inner._shapeless.add(stand_in)
+            inner._scope.bind(name, outer if outer.is_constant else stand_in, dtype)
+            if outer in self._scope.shapeless:
+                inner._scope.shapeless.add(stand_in)
         with contextlib.suppress(InvalidError, UserError):
             for info, shape in zip(body.input, arguments, strict=False):
                 dtype = reader.element_type(info.type.tensor_type.elem_type or 1)
-                inner._bind(info.name, Value(ops.Source(info.name, dtype), (), shape, ""), dtype)
+                inner._scope.bind(
+                    info.name, Value(ops.Source(info.name, dtype), (), shape, ""), dtype
+                )
             inner._walk(body)
-        return macs.of_values(in_order(inner._values.values()))
+        return macs.of_values(in_order(inner._scope.values.values()))
