@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from diastole.compiler.importers.floating import recipes
+from diastole.compiler.importers.floating import indexing, recipes
 from diastole.compiler.importers.floating.graph import Builder, Value, constant
 from diastole.compiler.importers.floating.ops import (
     Pads,
@@ -58,22 +58,22 @@ class RealNode(Node[Value]):
         self, x: Value, widths: Pads, fill_position: int | None = None, suffix: str = ""
     ) -> Value:
         fill = 0 if fill_position is None else self[fill_position].data.ravel()[:1].sum()
-        return recipes.pad(self.b, x, widths, fill=float(fill))
+        return indexing.pad(self.b, x, widths, fill=float(fill))
 
     def take(self, x: Value, axis: int, indices: Array, suffix: str = "") -> Value:
-        return recipes.take(self.b, x, axis, indices)
+        return indexing.take(self.b, x, axis, indices)
 
     def gather(self, x: Value, axis: int, indices: Value) -> Value:
-        return recipes.gather(self.b, x, axis, indices)
+        return indexing.gather(self.b, x, axis, indices)
 
     def take_points(self, x: Value, indices: Value, batch_rank: int) -> Value:
-        return recipes.take_points(self.b, x, indices, batch_rank)
+        return indexing.take_points(self.b, x, indices, batch_rank)
 
     def concatenate(self, parts: Sequence[Value], axis: int) -> Value:
         return self.b.concat(parts, axis)
 
     def tile(self, x: Value, repeats: Sequence[int]) -> Value:
-        return recipes.tile(self.b, x, repeats)
+        return indexing.tile(self.b, x, repeats)
 
     def broadcast(self, x: Value, shape: Shape) -> Value:
         return self.b.broadcast(x, shape)

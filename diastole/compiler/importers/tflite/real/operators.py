@@ -6,9 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from diastole.compiler.importers.floating import ops, recipes
+from diastole.compiler.importers.floating import indexing, ops, recipes
 from diastole.compiler.importers.floating.graph import Value, axis_of, constant
 from diastole.compiler.importers.floating.ops import require
+from diastole.compiler.importers.floating.transposed_convolution import conv_transpose
 from diastole.compiler.importers.tflite import gathers, movement
 from diastole.compiler.importers.tflite.model import LOOKUPS
 from diastole.compiler.importers.tflite.real import recurrent
@@ -50,7 +51,7 @@ def _transposed_convolution(n: RealNode) -> Value:
         )
     )
     cropped = ops.Window(window.size, window.strides, (1, 1), pads)
-    return n.finished(recipes.conv_transpose(n.b, x, w, n[3] if n.has(3) else None, cropped))
+    return n.finished(conv_transpose(n.b, x, w, n[3] if n.has(3) else None, cropped))
 
 
 def _fully_connected(n: RealNode) -> Value:
@@ -125,7 +126,7 @@ def _resize_bilinear(n: RealNode) -> Value:
     x, half = n.ranked(0, 4), 0.5 if n.option("half_pixel_centers") else 0
     for axis, size in enumerate(n.integers(1, 2), start=1):
         places = movement.resized_centres(n, x.shape[axis], size)
-        x = recipes.interpolate(n.b, x, axis, places.astype(np.float64) - half)
+        x = indexing.interpolate(n.b, x, axis, places.astype(np.float64) - half)
     return x
 
 

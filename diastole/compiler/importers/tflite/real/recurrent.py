@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from diastole.compiler.importers.floating import recipes
+from diastole.compiler.importers.floating import indexing, recipes
 from diastole.compiler.importers.floating.graph import Value
 from diastole.compiler.importers.floating.recurrent import run_cell
 from diastole.compiler.importers.tflite import recurrent as operands
@@ -26,7 +26,9 @@ def lstm(n: RealNode) -> Value:
     def cell(row: Value, states: Sequence[Value]) -> list[Value]:
         h, c = states
         total = b.add(b.matmul(h, recurrent), row)
-        sums = dict(zip(gates, recipes.split(b, total, -1, [c.shape[1]] * len(gates)), strict=True))
+        sums = dict(
+            zip(gates, indexing.split(b, total, -1, [c.shape[1]] * len(gates)), strict=True)
+        )
 
         def argument(gate: operands.GatePositions, seen: Value) -> Value:
             y = sums[gate]
