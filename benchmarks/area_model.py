@@ -2,7 +2,7 @@
 
     python benchmarks/area_model.py [--liberty FILE] [--tech NAME]
 
-It fails if a logic area is off by more than 5%, or if the two put the machines in different orders.
+It fails if a logic area is off by more than 3%, or if the two put the machines in different orders.
 """
 
 import argparse
@@ -12,19 +12,30 @@ from diastole.dsa import cost
 from diastole.dsa.cost.technology_file import load_technology
 from diastole.dsa.hardware import PRESETS
 from diastole.rtl.synthesis.flow import synthesize
-from diastole.rtl.synthesis.structure import FIT_MACHINES, machines
+from diastole.rtl.synthesis.structure import (
+    ACCUMULATOR,
+    ADDRESSES,
+    CODING,
+    FILTER,
+    FIT_MACHINES,
+    GATING,
+    INT4,
+    ORDERED,
+    PACED,
+    QUEUES,
+    SHADOW,
+    machine,
+)
 
-TOLERANCE = 0.05
+TOLERANCE = 0.03
 HELD_OUT = (
-    *machines(
-        (2, 4, 2, 4, 8, 2, 8, 4, 1),
-        (4, 4, 4, 8, 16, 4, 8, 8, 4),
-        (8, 8, 8, 8, 96, 16, 8, 8, 2),
-        (32, 8, 4, 4, 64, 12, 16, 16, 4),
-        (4, 32, 16, 7, 300, 32, 4, 2, 8),
-        (64, 32, 8, 4, 1024, 128, 32, 4, 4),
-        (128, 128, 16, 4, 2048, 256, 16, 8, 4),
-    ),
+    machine((2, 4, 2, 4, 8, 2, 8, 4, 1), GATING, QUEUES, ADDRESSES),
+    machine((4, 4, 4, 8, 16, 4, 8, 8, 4), FILTER, ACCUMULATOR),
+    machine((8, 8, 8, 8, 96, 16, 8, 8, 2), GATING, FILTER, PACED, ORDERED, CODING),
+    machine((32, 8, 4, 4, 64, 12, 16, 16, 4), INT4, SHADOW),
+    machine((4, 32, 16, 7, 300, 32, 4, 2, 8), GATING, ACCUMULATOR, axi_address_bits=40),
+    machine((64, 32, 8, 4, 1024, 128, 32, 4, 4), GATING, FILTER, QUEUES),
+    PRESETS["edge16"],
     PRESETS["ref16"],
 )
 
@@ -38,8 +49,8 @@ def main() -> int:
     if set(HELD_OUT) & set(FIT_MACHINES):
         raise SystemExit("A machine of the fit cannot test the fit.")
 
-    print("| Array | Lanes | Banks | KiB | Bus | Logic, mm² | Model | Error | MHz | Model |")
-    print("|---|" + "---:|" * 9)
+    print("| Array | Lanes | Banks | KiB | Bus | Features | mm² | Model | Error | MHz | Model |")
+    print("|---|" + "---:|" * 10)
     results = []
     for hardware in HELD_OUT:
         result = synthesize(hardware, liberty=arguments.liberty, technology=technology)
@@ -47,7 +58,8 @@ def main() -> int:
         error = result.model_logic_mm2 / result.logic_mm2 - 1
         print(
             f"| {hardware.rows}x{hardware.cols} | {hardware.vector_lanes} | {hardware.banks} "
-            f"| {hardware.scratchpad_kib} | {hardware.bus_bytes} | {result.logic_mm2:.3f} "
+            f"| {hardware.scratchpad_kib} | {hardware.bus_bytes} | {len(hardware.features)} "
+            f"| {result.logic_mm2:.3f} "
             f"| {result.model_logic_mm2:.3f} | {error:+.1%} "
             f"| {result.fmax_mhz:.0f} | {technology.clock_mhz(hardware):.0f} |",
             flush=True,

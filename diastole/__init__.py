@@ -11,7 +11,8 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "api.compiling": ("compile", "inspect", "save_compiled", "workloads"),
-    "api.handoff": ("calibrate", "doctor", "export", "generate", "synth"),
+    "api.handoff": ("doctor", "export", "generate"),
+    "api.synthesis": ("calibrate", "synth"),
     "api.machines": ("load_hardware", "save_hardware"),
     "api.results": ("Result", "load_result"),
     "api.simulation": ("Simulation", "simulate"),
@@ -32,11 +33,9 @@ if TYPE_CHECKING:
     from diastole.api.compiling import inspect as inspect
     from diastole.api.compiling import save_compiled as save_compiled
     from diastole.api.compiling import workloads as workloads
-    from diastole.api.handoff import calibrate as calibrate
     from diastole.api.handoff import doctor as doctor
     from diastole.api.handoff import export as export
     from diastole.api.handoff import generate as generate
-    from diastole.api.handoff import synth as synth
     from diastole.api.machines import load_hardware as load_hardware
     from diastole.api.machines import save_hardware as save_hardware
     from diastole.api.results import Result as Result
@@ -47,6 +46,8 @@ if TYPE_CHECKING:
     from diastole.api.studies import init as init
     from diastole.api.studies import report as report
     from diastole.api.studies import sweep as sweep
+    from diastole.api.synthesis import calibrate as calibrate
+    from diastole.api.synthesis import synth as synth
     from diastole.compiler.importers.load import load_workload as load_workload
     from diastole.compiler.options import Options as Options
     from diastole.compiler.pipeline import Compiled as Compiled

@@ -1,28 +1,23 @@
-"""From a chosen design to a chip team: Verilog, programs, synthesis and the tools for them.
+"""From a chosen design to a chip team: Verilog, programs and the tools for them.
 
-Amaranth and Yosys take long to import, so each call imports what it needs.
+Amaranth takes long to import, so each call imports what it needs.
 """
 
 import importlib.util
-import itertools
-import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from diastole.api import File, Log, destinations, quiet
+from diastole.api import File, Log, quiet
 from diastole.api.machines import Machine, load_hardware
 from diastole.api.program_folders import hardware_files, program_folder
-from diastole.dsa.cost.technology import Technology
-from diastole.dsa.cost.technology_file import format_technology, load_technology
 from diastole.dsa.errors import install_command
-from diastole.dsa.files import write_atomic
 from diastole.rtl import names
 
 if TYPE_CHECKING:
     from diastole.api.compiling import Source
     from diastole.compiler.pipeline import Compiled
-    from diastole.rtl.synthesis.flow import Synthesis
     from diastole.sim.verilator.toolchain import Finding
 
 VERILOG_FILE = "diastole_top.v"
@@ -66,6 +61,7 @@ def export(
     from diastole.api.executable import Executable
     from diastole.api.job import export_job
     from diastole.compiler.importers.load import is_one_workload
+    from diastole.compiler.options import Options
     from diastole.compiler.pipeline import Compiled
     from diastole.sim.handoff.export import export_files
 
@@ -73,6 +69,8 @@ def export(
     folder = program_folder(out)
     folder.check(("Makefile", "README.md"))
     sources: list[Any] = [workloads] if is_one_workload(workloads) else list(workloads)
+    if len(sources) > 1:  # They take turns on the chip, so their state waits in the workspace.
+        compiler["options"] = replace(compiler.get("options") or Options(), resident_state=False)
     exported: dict[str, Compiled] = {}
     for source in sources:
         compiled = source if isinstance(source, Compiled) else compile(source, hardware, **compiler)
@@ -88,51 +86,6 @@ def export(
     return exported
 
 
-def synth(
-    hardware: Machine = None,
-    *,
-    liberty: File | None = None,
-    sram: File | None = None,
-    device: str | None = None,
-    technology: File | None = None,
-    route: bool = True,
-    log: Log = quiet,
-) -> "Synthesis":
-    """Synthesize a machine for a cell library or an FPGA, and compare it with the cost model."""
-    from diastole.rtl.synthesis.flow import synthesize
-
-    return synthesize(
-        load_hardware(hardware),
-        liberty=liberty,
-        sram=sram,
-        device=device,
-        technology=None if technology is None else load_technology(technology),
-        route=route,
-        log=log,
-    )
-
-
-def calibrate(
-    out: File | None = None,
-    *,
-    liberty: File | None = None,
-    sram: File | None = None,
-    device: str | None = None,
-    name: str | None = None,
-    log: Log = quiet,
-) -> tuple[Technology, Path]:
-    """Fit a technology to synthesis runs, and write it to `out` or else to NAME.toml."""
-    from diastole.rtl.synthesis import calibration
-
-    destinations.check_files([out], [liberty, sram])
-    fitted = calibration.calibrate(liberty=liberty, sram=sram, device=device, name=name, log=log)
-    path = Path(out or f"{Path(fitted.name).name}.toml")
-    if out is None:
-        path = _unused_name(path)
-    write_atomic(path, format_technology(fitted))
-    return fitted, path
-
-
 def doctor(*, install: bool = False, log: Log = quiet) -> "tuple[Finding, ...]":
     """What was found of the RTL tools and the extras. `install` first gets a missing Verilator."""
     from diastole.sim.verilator import toolchain
@@ -146,9 +99,3 @@ def doctor(*, install: bool = False, log: Log = quiet) -> "tuple[Finding, ...]":
         detail = "installed" if present else install_command(extra)
         findings.append(toolchain.Finding(f"extra {extra}", present, detail))
     return tuple(findings)
-
-
-def _unused_name(path: Path) -> Path:
-    """`path`, or a new name beside it if a file is there: a calibration is too dear to refuse."""
-    others = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
-    return next(each for each in itertools.chain([path], others) if not os.path.lexists(each))

@@ -186,5 +186,5 @@ def export_job(compiled: Compiled, seed: int) -> export.Job:
     executable, has_state = Executable.of(compiled), bool(compiled.workload.updates)
     calls = Job(executable, None, seed, STATEFUL_TEST_RUNS if has_state else None).calls()
     return export.Job(
-        compiled.program, calls, executable.description(), has_state, bool(compiled.program.setup)
+        compiled.program, calls, executable.description(), has_state, compiled.keeps_on_chip
     )

@@ -98,7 +98,12 @@ def costs(parser: ArgumentParser) -> None:
 
 def target(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--liberty", metavar="FILE", help="a Liberty library of standard cells")
+    add(
+        "--liberty",
+        action="append",
+        metavar="FILE",
+        help="the standard cells: Liberty files, plain or gzipped, or a folder of them",
+    )
     add("--sram", metavar="DIR", help="a folder of the Liberty files of SRAM macros")
     add("--device", metavar="NAME", help="an FPGA instead, such as ecp5-85f or xc7a100t")
 

@@ -40,12 +40,14 @@ def export(arguments: Namespace, status: Status) -> Output:
 
 def synth(arguments: Namespace, status: Status) -> Output:
     status.show("Synthesizing")
+    hardware = values.hardware(arguments, status)
     result = diastole.synth(
-        values.hardware(arguments, status),
+        hardware,
         liberty=arguments.liberty,
         sram=arguments.sram,
         device=arguments.device,
         technology=arguments.tech,
+        activity=arguments.activity and values.workload(arguments.activity, arguments, hardware),
         route=not arguments.no_route,
         log=status.log,
     )
@@ -60,6 +62,7 @@ def calibrate(arguments: Namespace, status: Status) -> Output:
         sram=arguments.sram,
         device=arguments.device,
         name=arguments.name,
+        activity=arguments.activity,
         log=status.log,
     )
     return Output(

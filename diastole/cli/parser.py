@@ -15,7 +15,8 @@ from diastole.dsa.knobs import KNOBS
 
 WORKLOAD = "a .tflite, .onnx, .pt2, .csv, .mlir or .py file, or a name from `diastole workloads`"
 WAVES_FILE = "waves.fst"
-REPEATABLE = ("--set", "--vary", "--shape", "--input", "--const", "--state")
+REPEATABLE = ("--set", "--vary", "--shape", "--input", "--const", "--state", "--liberty")
+_SUFFIXES = {"--input": (".npy",), "--liberty": (".lib", ".lib.gz")}
 _NAMING = ("--const", "--state")
 
 
@@ -137,10 +138,19 @@ def _synth(parser: argparse.ArgumentParser) -> None:
     flags.target(parser)
     parser.add_argument("--no-route", action="store_true", help="skip an ECP5's place and route")
     parser.add_argument("--tech", metavar="TECH", help="the technology to compare with")
+    parser.add_argument(
+        "--activity", metavar="WORKLOAD", help="run this on the netlist, and price its toggles"
+    )
 
 
 def _calibrate(parser: argparse.ArgumentParser) -> None:
     flags.target(parser)
+    parser.add_argument(
+        "--activity",
+        nargs="+",
+        metavar="WORKLOAD",
+        help="fit the energy to pieces of these (default: three built-in networks)",
+    )
     parser.add_argument("--name", help="what results call the technology")
     parser.add_argument("--out", metavar="FILE", help="the file to write (default: NAME.toml)")
 
@@ -221,7 +231,7 @@ COMMANDS = {
         "handoff",
         "synthesize a machine for a cell library or an FPGA",
         ("--liberty cells.lib", "--set array=8x8 --set vector_lanes=4 --device ecp5-85f"),
-        (_synth, flags.hardware),
+        (_synth, flags.hardware, flags.importing),
     ),
     "calibrate": Command(
         "handoff",
@@ -307,8 +317,8 @@ def _spelt_out(words: list[str]) -> list[str]:
     spelt: list[str] = []
     for word in words:
         option = spelt[-2] if len(spelt) > 1 else ""
-        if option == "--input":
-            continues = word.lower().endswith(".npy")
+        if option in _SUFFIXES:
+            continues = word.lower().endswith(_SUFFIXES[option])
         else:
             continues = bool(
                 re.match(r"[\w.*/:]+=" if option in _NAMING else r"\w+=", word)

@@ -112,7 +112,8 @@ def _import(spec: Any, given: dict[str, Any]) -> Workload:
         from diastole.compiler.importers.onnx.importer import import_onnx
 
         return import_onnx(model, **take(*_OF_MODELS))
-    if suffix == ".pt2" or _is_instance(spec, "torch.nn", "Module"):
+    in_pytorch = (("torch.nn", "Module"), ("torch.export", "ExportedProgram"))
+    if suffix == ".pt2" or any(_is_instance(spec, *kind) for kind in in_pytorch):
         from diastole.compiler.importers.pytorch import import_pytorch
 
         return import_pytorch(model, given.pop("example_inputs", None), **take(*_OF_MODELS))

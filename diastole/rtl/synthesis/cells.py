@@ -1,238 +1,177 @@
-"""A standard-cell library, reduced to what mapping and timing before layout need."""
+"""A standard-cell library, reduced to what mapping, timing and power before layout need."""
 
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
+from typing import Any, NamedTuple
 
-from diastole.dsa.errors import UserError
 from diastole.dsa.files import read_toml
-from diastole.rtl.synthesis.liberty import Group, Liberty, Table
 
 OUTPUT = "OUTPUT"
-"""What every gate's output pin is called in a mapped netlist."""
+"""What every cell's output pin is called in a mapped netlist."""
 TIE_LOW, TIE_HIGH = "tie_low", "tie_high"
-_FALLBACK_LOAD_PF = 0.01
+FLIP_FLOP, CLOCK_GATE = "flip_flop", "clock_gate"
+"""The types of those cells in a mapped netlist. Both have the inputs `D` and `C`."""
+NAME = re.compile(r"[A-Za-z_]\w*")
 _BUILT_IN = Path(__file__).with_name("default_cells.toml")
-_MOST_INPUTS = 6
-"""The widest gate that ABC's mapper matches."""
-_NAME = re.compile(r"[A-Za-z_]\w*")
-_SPECIAL = ("dont_use", "pad_cell", "is_isolation_cell", "is_level_shifter", "always_on")
-_STATE = ("ff", "latch", "ff_bank", "latch_bank", "statetable", "memory", "bus", "bundle")
+
+
+class Plane(NamedTuple):
+    """A time in ns, bilinear in the transition time at an input and the load on the output."""
+
+    base_ns: float
+    per_slew: float
+    ns_per_pf: float
+    per_slew_pf: float
+
+    def at(self, slew_ns: Any, load_pf: Any) -> Any:
+        slope = self.ns_per_pf + self.per_slew_pf * slew_ns
+        return self.base_ns + self.per_slew * slew_ns + slope * load_pf
+
+
+class Arc(NamedTuple):
+    """From one edge of one input to one edge of the output."""
+
+    pin: int
+    input_rises: bool
+    output_rises: bool
+    delay: Plane
+    slew: Plane
+
+
+class Pin(NamedTuple):
+    name: str
+    load_pf: float
+    toggle_pj: float
+    """Inside the cell, each time that this input changes."""
 
 
 @dataclass(frozen=True)
 class Cell:
-    """A gate or a flip-flop. Its delay is `delay_ns + ns_per_pf * load`."""
+    """A gate, a flip-flop or a clock gate. The last two have the data pin, then the clock pin."""
 
     name: str
     function: str
     """Of the inputs, in Liberty's notation."""
+    output: str
     area_um2: float
-    input_pf: float
-    delay_ns: float
-    ns_per_pf: float
     toggle_pj: float
     """Inside the cell, each time that its output changes."""
     leakage_uw: float
+    pins: tuple[Pin, ...]
+    arcs: tuple[Arc, ...]
 
-    @cached_property
-    def inputs(self) -> tuple[str, ...]:
-        return tuple(sorted(set(_NAME.findall(self.function))))
+    def delay_ns(self, slew_ns: float, load_pf: Any, pin: int | None = None) -> Any:
+        """The mean over its arcs, or over those from one input."""
+        arcs = [arc for arc in self.arcs if pin in (None, arc.pin)] or self.arcs
+        return sum(arc.delay.at(slew_ns, load_pf) for arc in arcs) / len(arcs)
 
 
 @dataclass(frozen=True)
 class CellLibrary:
-    """The smallest gate of each function, and the smallest rising-edge flip-flop."""
+    """The smallest gate of each function, the smallest flip-flop and clock gate, and a buffer."""
 
     name: str
     supply_volts: float
     wire_pf: float
     """Of the wire to each input that a net drives."""
+    slew_ns: float
+    """The transition time of the smallest inverter when it drives the typical load."""
+    typical_load_pf: float
+    """Four inverters and their wires."""
     setup_ns: float
-    clock_pj: float
-    """Each cycle in each flip-flop, with the charge of its clock pin."""
     flip_flop: Cell
+    clock_gate: Cell | None
+    buffer: Cell
+    """The one that drives heavily loaded nets."""
     gates: tuple[Cell, ...]
 
     @cached_property
-    def inverter(self) -> Cell:
-        return next(gate for gate in self.gates if _inverts(gate.function))
+    def by_type(self) -> dict[str, Cell]:
+        """Each cell by its type in a mapped netlist."""
+        gated = {CLOCK_GATE: self.clock_gate} if self.clock_gate else {}
+        gates = {gate.name: gate for gate in (*self.gates, self.buffer)}
+        return {FLIP_FLOP: self.flip_flop, **gated, **gates}
 
-    @cached_property
-    def typical_load_pf(self) -> float:
-        """Four inverters and their wires."""
-        return 4 * (self.inverter.input_pf + self.wire_pf) or _FALLBACK_LOAD_PF
+    def pin_names(self, kind: str) -> tuple[str, ...]:
+        """What a mapped netlist calls the inputs of a type of cell."""
+        if kind in (FLIP_FLOP, CLOCK_GATE):
+            return "D", "C"
+        return tuple(pin.name for pin in self.by_type[kind].pins)
 
     def genlib(self) -> str:
         """The gates in the format of ABC's mapper, with their delays at half the typical load."""
         lines = [f"GATE {TIE_LOW} 0 {OUTPUT}=CONST0;", f"GATE {TIE_HIGH} 0 {OUTPUT}=CONST1;"]
         for gate in self.gates:
-            product = re.sub(r"(?<=[\w)'])\s+(?=[\w(!])|(?<=[)'])(?=[\w(!])", "*", gate.function)
-            function = product.translate(str.maketrans("&|", "*+", " "))
-            delay_ps = 1e3 * (gate.delay_ns + gate.ns_per_pf * self.typical_load_pf / 2)
-            lines.append(
-                f"GATE {gate.name} {gate.area_um2} {OUTPUT}={function}; "
-                f"PIN * UNKNOWN 1 999 {delay_ps:.2f} 0 {delay_ps:.2f} 0"
-            )
+            # ABC counts time and area in coarse steps, so both are scaled to the library's own.
+            area = 100 * gate.area_um2 / self.flip_flop.area_um2
+            lines.append(f"GATE {gate.name} {area:.2f} {OUTPUT}={spelt_out(gate.function)};")
+            for number, pin in enumerate(gate.pins):
+                delay = 100 * gate.delay_ns(self.slew_ns, self.typical_load_pf / 2, number)
+                delay /= self._mean_delay_ns
+                lines.append(f"  PIN {pin.name} UNKNOWN 1 999 {delay:.2f} 0 {delay:.2f} 0")
         return "\n".join([*lines, ""])
+
+    @cached_property
+    def _mean_delay_ns(self) -> float:
+        return fmean(gate.delay_ns(self.slew_ns, self.typical_load_pf) for gate in self.gates)
+
+
+def spelt_out(function: str) -> str:
+    """A Liberty function with `*` for every AND, even an implied one, and `+` for every OR."""
+    product = re.sub(r"(?<=[\w)'])\s+(?=[\w(!])|(?<=[)'])(?=[\w(!])", "*", function)
+    return product.translate(str.maketrans("&|", "*+", " "))
+
+
+def truth_table(function: str, inputs: tuple[str, ...]) -> int:
+    """Bit n is the function's value where bit k of n is input k."""
+    rows = range(1 << len(inputs))
+    columns = {
+        name: sum(1 << row for row in rows if row >> place & 1) for place, name in enumerate(inputs)
+    }
+    ones, tokens = (1 << len(rows)) - 1, re.findall(r"\w+|\S", spelt_out(function))[::-1]
+
+    def take(token: str) -> bool:
+        return bool(tokens) and tokens[-1] == token and bool(tokens.pop())
+
+    def operand() -> int:
+        if take("!"):
+            return ones ^ operand()
+        value = either() if take("(") else columns[tokens.pop()]
+        while take("'"):
+            value ^= ones
+        return value
+
+    def differ() -> int:
+        value = operand()
+        return value ^ differ() if take("^") else value
+
+    def both() -> int:
+        value = differ()
+        return value & both() if take("*") else value
+
+    def either() -> int:
+        value = both()
+        while take("+"):
+            value |= both()
+        take(")")
+        return value
+
+    return either()
 
 
 def default_cells() -> CellLibrary:
     """What `read_cells` gave for the default technology's library, which is not shipped."""
     data = read_toml(_BUILT_IN)
-    gates = tuple(Cell(**gate) for gate in data.pop("gates"))
-    return CellLibrary(flip_flop=Cell(**data.pop("flip_flop")), gates=gates, **data)
+    single = {key: _cell(data.pop(key)) for key in ("flip_flop", "clock_gate", "buffer")}
+    return CellLibrary(gates=tuple(map(_cell, data.pop("gates"))), **single, **data)
 
 
-def read_cells(path: Path) -> CellLibrary:
-    """The usable cells of a Liberty file with table-lookup timing."""
-    library = Liberty(path)
-    usable = [
-        cell
-        for cell in library.root.all("cell")
-        if _NAME.fullmatch(cell.name)
-        and cell.number("area", 0) > 0
-        and not any(cell.text(key) == "true" for key in _SPECIAL)
-    ]
-    smallest: dict[str, Group] = {}
-    for cell in sorted(usable, key=lambda cell: cell.number("area")):
-        if function := _gate_function(cell):
-            smallest.setdefault(function, cell)
-    inverters = [cell for function, cell in smallest.items() if _inverts(function)]
-    flip_flops = [cell for cell in usable if _is_flip_flop(cell)]
-    for what, found in (
-        ("inverter", inverters),
-        ("buffer", any(_NAME.fullmatch(function.strip("()")) for function in smallest)),
-        ("gate of two inputs", any(len(_pins(cell, "input")) == 2 for cell in smallest.values())),
-        ("rising-edge D flip-flop", flip_flops),
-    ):
-        if not found:
-            raise UserError(
-                f"{path}: found no usable {what} with an area and delay tables. "
-                "Give the Liberty file of the standard cells; SRAM macros go to --sram."
-            )
-    reader = _Reader(library, inverters[0])
-    flip_flop = min(flip_flops, key=lambda cell: cell.number("area"))
-    return CellLibrary(
-        name=library.root.name or path.stem,
-        supply_volts=library.supply_volts,
-        wire_pf=_rounded(reader.wire_pf),
-        setup_ns=_rounded(reader.setup_ns(flip_flop)),
-        clock_pj=_rounded(reader.clock_pj(flip_flop)),
-        flip_flop=reader.cell(flip_flop, _state(flip_flop, "next_state")),
-        gates=tuple(reader.cell(cell, function) for function, cell in smallest.items()),
+def _cell(table: dict[str, Any]) -> Cell:
+    pins = tuple(Pin(*pin) for pin in table.pop("pins"))
+    arcs = tuple(
+        Arc(*edges, Plane(*delay), Plane(*slew)) for *edges, delay, slew in table.pop("arcs")
     )
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.6g}")
-
-
-def _inverts(function: str) -> bool:
-    return re.fullmatch(r"!\w+|\w+'", re.sub(r"[()\s]", "", function)) is not None
-
-
-def _pins(cell: Group, direction: str) -> list[Group]:
-    return [pin for pin in cell.all("pin") if pin.text("direction") == direction]
-
-
-def _is_timed(cell: Group) -> bool:
-    return any(cell.descendants("cell_rise")) or any(cell.descendants("cell_fall"))
-
-
-def _gate_function(cell: Group) -> str:
-    """The function of a plain combinational cell with one output, and nothing for any other."""
-    inputs, outputs = _pins(cell, "input"), _pins(cell, "output")
-    if cell.all(*_STATE) or len(outputs) != 1 or not 0 < len(inputs) <= _MOST_INPUTS:
-        return ""
-    function = outputs[0].text("function")
-    plain = (
-        re.fullmatch(r"[\w\s()!'*&+|^]+", function)
-        and set(_NAME.findall(function)) == {pin.name for pin in inputs}
-        and not outputs[0].text("three_state")
-        and _is_timed(cell)
-    )
-    return " ".join(function.split()) if plain else ""
-
-
-def _state(cell: Group, key: str) -> str:
-    state = cell.first("ff")
-    return state.text(key).strip("() ") if state else ""
-
-
-def _is_flip_flop(cell: Group) -> bool:
-    inputs = {pin.name for pin in _pins(cell, "input")}
-    return {_state(cell, "clocked_on"), _state(cell, "next_state")} <= inputs and _is_timed(cell)
-
-
-class _Reader:
-    """Reads tables around one operating point: the smallest inverter driving four of its kind."""
-
-    def __init__(self, library: Liberty, inverter: Group) -> None:
-        self.library = library
-        pin_pf = self._pin_pf(_pins(inverter, "input")[0])
-        self.wire_pf = self._wire_pf()
-        self.load_pf = 4 * (pin_pf + self.wire_pf) or _FALLBACK_LOAD_PF
-        slews = self._tables(inverter, "timing", ("rise_transition", "fall_transition"), library.ns)
-        self.slew_ns = fmean([table.at(0, self.load_pf) for table in slews] or [0])
-
-    def _pin_pf(self, pin: Group) -> float:
-        default = self.library.root.number("default_input_pin_cap", 0)
-        return pin.number("capacitance", default) * self.library.pf
-
-    def _wire_pf(self) -> float:
-        root = self.library.root
-        for model in root.all("wire_load"):
-            if model.name == root.text("default_wire_load"):
-                fanout, length = (*model.numbers("fanout_length"), 1, 0)[:2]
-                return model.number("capacitance", 0) * length / max(1, fanout) * self.library.pf
-        return 0
-
-    def _tables(self, owner: Group, kind: str, names: tuple[str, ...], unit: float) -> list[Table]:
-        return [
-            table
-            for group in owner.descendants(kind)
-            if group.text("timing_type") not in ("clear", "preset")
-            for table in self.library.tables(group, names, unit)
-        ]
-
-    def _toggle_pj(self, pin: Group) -> float:
-        kinds = ("rise_power", "fall_power", "power")
-        tables = self._tables(pin, "internal_power", kinds, self.library.pj)
-        return max(0, fmean([table.at(self.slew_ns, self.load_pf) for table in tables] or [0]))
-
-    def cell(self, cell: Group, function: str) -> Cell:
-        """Its delay is a line through the mean of its arcs, rising and falling, at two loads."""
-        arcs = self._tables(cell, "timing", ("cell_rise", "cell_fall"), self.library.ns)
-        light, heavy = (
-            fmean(arc.at(self.slew_ns, share * self.load_pf) for arc in arcs) for share in (0.25, 1)
-        )
-        ns_per_pf = max(0, (heavy - light) / (0.75 * self.load_pf))
-        inputs = [pin for pin in _pins(cell, "input") if pin.name in _NAME.findall(function)]
-        return Cell(
-            cell.name,
-            function,
-            area_um2=cell.number("area"),
-            input_pf=_rounded(fmean(map(self._pin_pf, inputs))),
-            delay_ns=_rounded(max(0, heavy - ns_per_pf * self.load_pf)),
-            ns_per_pf=_rounded(ns_per_pf),
-            toggle_pj=_rounded(sum(map(self._toggle_pj, _pins(cell, "output")))),
-            leakage_uw=_rounded(self.library.leakage_uw(cell)),
-        )
-
-    def setup_ns(self, flip_flop: Group) -> float:
-        kinds = ("rise_constraint", "fall_constraint")
-        times_ns = [
-            table.at(self.slew_ns, 0)
-            for arc in flip_flop.descendants("timing")
-            if arc.text("timing_type") == "setup_rising"
-            for table in self.library.tables(arc, kinds, self.library.ns)
-        ]
-        return max([0, *times_ns])
-
-    def clock_pj(self, flip_flop: Group) -> float:
-        clock = next(p for p in flip_flop.all("pin") if p.name == _state(flip_flop, "clocked_on"))
-        charge_pj = (self._pin_pf(clock) + self.wire_pf) * self.library.supply_volts**2
-        return 2 * self._toggle_pj(clock) + charge_pj
+    return Cell(pins=pins, arcs=arcs, **table)

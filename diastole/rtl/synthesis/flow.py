@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,44 @@ from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.memories import memories
 from diastole.rtl.synthesis import asic, fpga
-from diastole.rtl.synthesis.cells import CellLibrary, default_cells, read_cells
+from diastole.rtl.synthesis.cell_reader import read_cells
+from diastole.rtl.synthesis.cells import CellLibrary, default_cells
 from diastole.rtl.synthesis.hierarchy import Log
 from diastole.rtl.synthesis.paths import TimedPath, longest_paths
 from diastole.rtl.synthesis.srams import read_macros
 from diastole.rtl.verilog import generate
 
 _PathLike = str | os.PathLike[str]
+Liberties = _PathLike | Sequence[_PathLike]
+"""A Liberty file, a folder of them, or several."""
+
+
+@dataclass(frozen=True)
+class Activity:
+    """One run of a workload on the netlist: the energy of its logic, without SRAMs or leakage."""
+
+    workload: str
+    cycles: int
+    gate_blocks: dict[str, float]
+    """In µJ, from the toggles of every net, named as in `cost.Energy`."""
+    model_blocks: dict[str, float]
+
+    @property
+    def gate_energy_uj(self) -> float:
+        return sum(self.gate_blocks.values())
+
+    @property
+    def model_logic_energy_uj(self) -> float:
+        return sum(self.model_blocks.values())
+
+    def lines(self) -> list[str]:
+        totals = ("total", self.gate_energy_uj, self.model_logic_energy_uj)
+        rows = [(name, uj, self.model_blocks[name]) for name, uj in self.gate_blocks.items()]
+        return [
+            f"Logic energy of {self.workload}, in {self.cycles:,} cycles:",
+            f"  {'':<18}{'gates, uJ':>12}{'model, uJ':>12}",
+            *(f"  {name:<18}{gates:12.4g}{model:12.4g}" for name, gates, model in (*rows, totals)),
+        ]
 
 
 @dataclass(frozen=True)
@@ -44,6 +76,9 @@ class Synthesis:
     notes: tuple[str, ...]
     resources: Resources | None = None
     device: Device | None = None
+    mapped: asic.Mapped | None = dataclasses.field(default=None, repr=False)
+    """The netlist in standard cells."""
+    activity: Activity | None = None
 
     @property
     def area_mm2(self) -> float:
@@ -77,6 +112,10 @@ class Synthesis:
             result["resources"] = self.resources._asdict()
             result["capacity"] = self.device.capacity._asdict()
             result["fits"] = not self.device.shortages(self.resources)
+        if self.activity:
+            result["gate_energy_uj"] = self.activity.gate_energy_uj
+            result["model_logic_energy_uj"] = self.activity.model_logic_energy_uj
+            result["activity"] = dataclasses.asdict(self.activity)
         return result
 
     def summary(self) -> str:
@@ -103,6 +142,8 @@ class Synthesis:
                 f"Clock: {self.fmax_mhz:.1f} MHz. The longest path takes {path.delay_ns:.2f} ns, "
                 f"from {path.start} to {path.end}."
             )
+        if self.activity:
+            lines += ["", *self.activity.lines()]
         return "\n".join([*lines, "", *self.notes])
 
 
@@ -113,7 +154,7 @@ def silent(message: str) -> None:
 def synthesize(
     hardware: Hardware,
     *,
-    liberty: _PathLike | None = None,
+    liberty: Liberties | None = None,
     sram: _PathLike | None = None,
     device: str | None = None,
     technology: Technology | None = None,
@@ -139,16 +180,18 @@ def synthesize(
             f"Technology {technology.name!r} is an FPGA family. Name the part with --device."
         )
     notes = [
-        "Figures are before layout: no placement, routing, buffer area, clock tree or pads.",
+        "Figures are before layout: with buffers and a clock tree, but no routing or pads.",
         f"SRAMs are macros of {technology.name if sram is None else sram}.",
     ]
     if liberty is None:
         notes.append(f"Cells are the built-in summary of {DEFAULT}. Use --liberty for others.")
-    library = default_cells() if liberty is None else read_cells(Path(liberty))
+    library = cell_library(liberty)
     if sram is not None:
         technology = dataclasses.replace(technology, macros=read_macros(Path(sram)))
     srams_mm2 = cost.sram_mm2(hardware, technology)
     mapped, paths = map_and_time(hardware, library, technology, log)
+    after_ns = after_sram_ns(hardware, technology, paths)
+    macros_ns = [tiling.period_ns(after_ns) for _, tiling in technology.srams(hardware)]
     logic = {block: um2 / 1e6 for block, um2 in mapped.logic_um2().items()}
     return Synthesis(
         hardware,
@@ -157,9 +200,10 @@ def synthesize(
         logic_mm2=sum(logic.values()),
         model_logic_mm2=cost.area(hardware, technology).logic_mm2,
         blocks=logic | srams_mm2,
-        fmax_mhz=1e3 / paths[0].delay_ns,
+        fmax_mhz=1e3 / max(paths[0].delay_ns, *macros_ns),
         paths=tuple(paths),
-        notes=tuple(notes),
+        notes=(*notes, technology.caveat) if technology.caveat else tuple(notes),
+        mapped=mapped,
     )
 
 
@@ -168,8 +212,21 @@ def map_and_time(
 ) -> tuple[asic.Mapped, list[TimedPath]]:
     """The machine in `library`'s cells, and its longest paths with `technology`'s SRAMs."""
     access_ns = {each.module: tiling.access_ns for each, tiling in technology.srams(hardware)}
-    mapped = asic.map_to_cells(generate(hardware), access_ns, library, log)
-    return mapped, longest_paths(mapped.netlists, access_ns, library)
+    mapped = asic.map_to_cells(generate(hardware), access_ns, library, log, hardware.clock_gating)
+    return mapped, longest_paths(mapped.design, access_ns)
+
+
+def cell_library(liberty: Liberties | None) -> CellLibrary:
+    """The cells in `liberty`, or with None the built-in summary of the default technology's."""
+    if liberty is None:
+        return default_cells()
+    return read_cells([liberty] if isinstance(liberty, str | os.PathLike) else liberty)
+
+
+def after_sram_ns(hardware: Hardware, technology: Technology, paths: Sequence[TimedPath]) -> float:
+    """What the longest path from an SRAM adds to the slowest SRAM's access."""
+    access_ns = max(tiling.access_ns for _, tiling in technology.srams(hardware))
+    return max(path.delay_ns for path in paths if path.from_sram) - access_ns
 
 
 def fit_to_fabric(hardware: Hardware, family: str, log: Log) -> fpga.Fitted:

@@ -24,6 +24,8 @@ _STATEMENT = re.compile(
     re.DOTALL,
 )
 _LEADING_SPACE = re.compile(_SPACE, re.DOTALL)
+_REPEATED = ("fanout_length",)
+"""Attributes that a group has many of. Their numbers are kept as one list."""
 _PREFIXES = {"f": 1e-15, "p": 1e-12, "n": 1e-9, "u": 1e-6, "m": 1e-3, "": 1.0}
 
 
@@ -124,10 +126,12 @@ class Liberty:
         return float(match[1]) * _PREFIXES[match[2]]
 
     def leakage_uw(self, cell: Group) -> float:
-        """The cell's stated leakage, or else the mean over its states."""
-        states = [state.number("value") for state in cell.all("leakage_power")]
+        """The cell's stated leakage, or else the mean over its states of the sum over its rails."""
+        states: dict[str, float] = {}
+        for rail in cell.all("leakage_power"):
+            states[rail.text("when")] = states.get(rail.text("when"), 0) + rail.number("value")
         default = self.root.number("default_cell_leakage_power", 0)
-        mean = sum(states) / len(states) if states else default
+        mean = states.get("", sum(states.values()) / len(states)) if states else default
         return cell.number("cell_leakage_power", mean) * self.uw
 
     def tables(self, parent: Group, kinds: tuple[str, ...], unit: float) -> list[Table]:
@@ -165,6 +169,11 @@ class Liberty:
         )
 
 
+def liberty_files(path: Path) -> list[Path]:
+    """`path`, or the Liberty files in it if it is a folder."""
+    return sorted([*path.glob("*.lib"), *path.glob("*.lib.gz")]) if path.is_dir() else [path]
+
+
 def _read(path: Path) -> str:
     data = read_bytes(path, _LIMIT_BYTES)
     if data.startswith(b"\x1f\x8b"):
@@ -191,7 +200,9 @@ def _parse(text: str, path: Path) -> Group:
             stack.append(group)
         else:
             value = match["arguments"] if match["value"] is None else match["value"]
-            stack[-1].attributes[match["key"]] = value.strip().strip('"')
+            key, attributes = match["key"], stack[-1].attributes
+            earlier = f"{attributes[key]}, " if key in _REPEATED and key in attributes else ""
+            attributes[key] = earlier + value.strip().strip('"')
     if match is None or match["end"] is None:
         space = _LEADING_SPACE.match(text, position)
         start = space.end() if space else position

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from diastole.dsa.cost.macros import Macro
 from diastole.dsa.errors import UserError
-from diastole.rtl.synthesis.liberty import Group, Liberty
+from diastole.rtl.synthesis.liberty import Group, Liberty, liberty_files
 
 _SLEW_NS = 0.1
 _LOAD_PF = 0.02
@@ -17,9 +17,8 @@ def read_macros(folder: Path) -> tuple[Macro, ...]:
     """Every RAM in the Liberty files of `folder`, or in that one file."""
     if not folder.exists():
         raise UserError(f"{folder}: no such folder. Give the one that holds the SRAMs' .lib files.")
-    files = [folder] if folder.is_file() else [*folder.glob("*.lib"), *folder.glob("*.lib.gz")]
     macros: dict[str, Macro] = {}
-    for path in sorted(files):
+    for path in liberty_files(folder):
         library = Liberty(path)
         for cell in library.root.all("cell"):
             memory = cell.first("memory")
@@ -42,10 +41,10 @@ def _macro(library: Liberty, cell: Group, memory: Group) -> Macro:
         raise cell.refuse("the area, address_width and word_width must be positive and plausible")
     pins = [pin for pin in cell.all("pin", "bus") if not _TEST_PIN.search(pin.name)]
     outputs = [pin for pin in pins if pin.text("direction") == "output"]
+    arcs = [arc for pin in outputs for arc in pin.descendants("timing")]
     delays_ns = [
         table.at(_SLEW_NS, _LOAD_PF)
-        for pin in outputs
-        for arc in pin.descendants("timing")
+        for arc in arcs
         for table in library.tables(arc, ("cell_rise", "cell_fall"), library.ns)
     ]
     clocks = [pin for pin in pins if pin.text("clock") == "true"]
@@ -56,14 +55,35 @@ def _macro(library: Liberty, cell: Group, memory: Group) -> Macro:
         cell.name,
         words=_words(cell.name, address_bits, bits),
         bits=bits,
-        ports=len(clocks),
+        ports=max(len(clocks), _address_buses(cell)),
         area_um2=round(cell.number("area"), 1),
         access_ns=round(max(delays_ns), 3),
         read_pj=round(read_pj, 3),
         write_pj=round(write_pj, 3),
         leakage_uw=round(library.leakage_uw(cell), 4),
         mask_bits=_mask_bits(library, pins, bits),
+        min_period_ns=round(max(_min_period_ns(library, clock) for clock in clocks), 3),
+        falling_edge=any(arc.text("timing_type") == "falling_edge" for arc in arcs),
     )
+
+
+def _address_buses(cell: Group) -> int:
+    """Ports may share a clock, but each has an address of its own."""
+    accesses = (*cell.descendants("memory_read"), *cell.descendants("memory_write"))
+    return len(
+        {each.text("address") for each in accesses if not _TEST_PIN.search(each.text("address"))}
+    )
+
+
+def _min_period_ns(library: Liberty, clock: Group) -> float:
+    kinds = ("rise_constraint", "fall_constraint")
+    tabled = [
+        table.at(_SLEW_NS, 0)
+        for arc in clock.all("timing")
+        if arc.text("timing_type") == "minimum_period"
+        for table in library.tables(arc, kinds, library.ns)
+    ]
+    return max([clock.number("min_period", 0) * library.ns, *tabled])
 
 
 def _words(name: str, address_bits: int, bits: int) -> int:

@@ -2,9 +2,10 @@
 
 import pytest
 
+import diastole
 from diastole.dsa.cost.formula import Formula, variables
 from diastole.dsa.errors import UserError
-from diastole.rtl.synthesis.calibration import calibrate, fit
+from diastole.rtl.synthesis.calibration import fit
 from diastole.rtl.synthesis.hierarchy import split
 from diastole.rtl.synthesis.structure import FABRIC_MACHINES, FABRIC_TERMS, FIT_MACHINES, TERMS
 
@@ -30,13 +31,13 @@ def test_a_fit_has_no_negative_term():
 )
 def test_calibration_takes_a_process_or_a_device(given):
     with pytest.raises(UserError, match="--liberty FILE and --sram DIR"):
-        calibrate(**given)
+        diastole.calibrate(**given, activity=["fir"])
 
 
 def design(serial, operator):
-    return rf"""
+    return f"""
 module diastole_top(a, y);
-  reg \$auto$verilog_backend.cc:2542:dump_module${serial}  = 0;
+  // Generated in run {serial}.
   input a;
   output y;
   leaf block (.a(a), .y(y));

@@ -2,9 +2,11 @@ import gzip
 
 import pytest
 
+from diastole.dsa.cost.macros import tile
 from diastole.dsa.cost.technology_file import load_technology
 from diastole.dsa.errors import UserError
-from diastole.rtl.synthesis.cells import default_cells, read_cells
+from diastole.rtl.synthesis.cells import default_cells, truth_table
+from diastole.rtl.synthesis.flow import cell_library
 from diastole.rtl.synthesis.srams import read_macros
 
 # In ps, fF and µW, with the load as the first axis: none of them as in the default library.
@@ -37,12 +39,13 @@ library ("toy") {
 
 def test_units_and_axes_follow_the_file(tmp_path):
     (tmp_path / "toy.lib.gz").write_bytes(gzip.compress(CELLS.encode()))
-    library = read_cells(tmp_path / "toy.lib.gz")
+    library = cell_library(tmp_path / "toy.lib.gz")
     assert [gate.name for gate in library.gates] == ["inv", "buf", "nand"]
-    inverter = library.inverter
-    assert (inverter.area_um2, inverter.input_pf, inverter.leakage_uw) == (2, 0.001, 3)
-    assert (inverter.delay_ns, inverter.ns_per_pf) == (0.02, 3)
-    assert (library.flip_flop.area_um2, library.clock_pj) == (20, 0.005 * 2**2)
+    inverter = library.gates[0]
+    assert (inverter.area_um2, inverter.pins[0].load_pf, inverter.leakage_uw) == (2, 0.001, 3)
+    assert inverter.delay_ns(0, 0.005) == pytest.approx(0.035)
+    assert inverter.delay_ns(0.1, 0.005) == pytest.approx(0.099, rel=1e-3)
+    assert (library.flip_flop.area_um2, library.flip_flop.pins[1].load_pf) == (20, 0.005)
     assert "OUTPUT=(A*B)';" in library.genlib()
 
 
@@ -65,13 +68,13 @@ def test_units_and_axes_follow_the_file(tmp_path):
 def test_a_bad_library_is_refused_with_its_place(tmp_path, text, message):
     (tmp_path / "bad.lib").write_text(text)
     with pytest.raises(UserError, match=rf"bad\.lib.*{message}"):
-        read_cells(tmp_path / "bad.lib")
+        cell_library(tmp_path / "bad.lib")
 
 
 def test_the_built_in_cells_are_those_of_the_default_library(shared):
-    library = read_cells(shared / "pdk/ihp-sg13g2/sg13g2_stdcell_typ_1p20V_25C.lib")
+    library = cell_library(shared / "pdk/ihp-sg13g2/sg13g2_stdcell_typ_1p20V_25C.lib")
     assert library == default_cells()
-    assert (library.flip_flop.area_um2, library.inverter.area_um2) == (48.9888, 5.4432)
+    assert (library.flip_flop.area_um2, library.gates[0].area_um2) == (48.9888, 5.4432)
 
 
 def test_macros_have_the_figures_printed_in_their_files(shared):
@@ -94,3 +97,46 @@ def test_a_folder_without_srams_is_refused(tmp_path):
         read_macros(tmp_path)
     with pytest.raises(UserError, match="no such folder"):
         read_macros(tmp_path / "absent")
+
+
+@pytest.mark.parametrize(
+    ("function", "table"),
+    [("!(A B)", 0b0111), ("(A&!B)|(A' B)", 0b0110), ("A^B+A*B", 0b1110), ("!A+(B)", 0b1101)],
+)
+def test_a_function_is_read_with_libertys_precedence(function, table):
+    assert truth_table(function, ("A", "B")) == table
+
+
+def test_cells_may_be_spread_over_files_with_power_for_each_rail(tmp_path):
+    head, _, cells = CELLS.partition("  cell (inv)")
+    gates, _, flip_flop = f"cell (inv){cells}".partition("  cell (dff)")
+    rails = "".join(
+        f'leakage_power () {{ when : "{when}"; related_pg_pin : {rail}; value : {value}; }}'
+        for when, rail, value in (
+            ("D", "VDD", 6),
+            ("D", "VSS", 0),
+            ("!D", "VDD", 2),
+            ("!D", "VSS", 0),
+        )
+    )
+    inverting = flip_flop.replace('next_state : "D"; }', f'next_state : "!D"; }} {rails}')
+    (tmp_path / "gates.lib").write_text(f"{head}{gates}}}")
+    (tmp_path / "registers.lib").write_text(f"{head}cell (dff){inverting}")
+    with pytest.raises(UserError, match="no usable rising-edge"):
+        cell_library(tmp_path / "gates.lib")
+    library = cell_library(tmp_path)
+    assert library == cell_library(sorted(tmp_path.iterdir()))
+    assert (library.flip_flop.function, library.flip_flop.leakage_uw) == ("!D", 4)
+
+
+def test_a_macros_minimum_period_and_falling_edge_bound_the_clock(shared):
+    macros = read_macros(shared / "pdk/sky130/sram")
+    assert max(macro.min_period_ns for macro in macros) == pytest.approx(1.96, abs=0.005)
+    tiling = tile(macros, 512, 32, 2)
+    assert tiling.period_ns(0) == pytest.approx(1.96, abs=0.005)
+    assert tiling.period_ns(1) == 2 * (tiling.access_ns + 1)
+
+
+def test_two_ports_may_share_a_clock(shared):
+    macros = read_macros(shared / "pdk/asap7/sram")
+    assert [macro.ports for macro in macros] == [2 if "_dp_" in m.name else 1 for m in macros]

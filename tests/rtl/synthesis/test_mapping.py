@@ -40,8 +40,20 @@ def test_area_is_the_sum_of_the_librarys_cells():
     mapped = asic.map_to_cells(GATES, (), default_cells(), print)
     nand_um2, flip_flop_um2 = 7.2576, 48.9888
     assert mapped.logic_um2()["block"] == pytest.approx(4 * (nand_um2 + flip_flop_um2))
-    paths = longest_paths(mapped.netlists, {}, default_cells())
+    paths = longest_paths(mapped.design, {})
     assert [path.gates for path in paths if path.end.startswith("block.")] == [1]
+
+
+def test_flip_flops_on_one_enable_share_a_clock_gate_that_a_reset_opens():
+    verilog = """
+    module diastole_top(input clk, rst, load, input [3:0] a, output reg [3:0] y);
+      always @(posedge clk) if (rst) y <= 0; else if (load) y <= a;
+    endmodule
+    """
+    design = asic.map_to_cells(verilog, (), default_cells(), print, gated=True).design
+    (gate,) = design.cells["clock_gate"].outputs
+    assert design.cells["flip_flop"].inputs[:, 1].tolist() == [gate] * 4
+    assert design.levels[design.cells["clock_gate"].inputs[0, 0]] == 1
 
 
 @pytest.mark.parametrize(
@@ -71,7 +83,7 @@ def test_a_result_is_reused_unless_its_input_changed_or_it_was_damaged(tmp_path,
 
 
 def test_a_missing_tool_says_what_to_install():
-    with pytest.raises(UserError, match=r"no-such-tool.*diastole\[synth\]"):
+    with pytest.raises(UserError, match=r"no-such-tool.*\.\[synth\]"):
         tools.Tool("no-such-tool", "run").run([], {}, "nothing")
 
 

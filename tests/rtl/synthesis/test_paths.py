@@ -1,29 +1,60 @@
 import pytest
 
 from diastole.dsa.errors import UserError
-from diastole.rtl.synthesis.cells import OUTPUT, Cell, CellLibrary
+from diastole.rtl.synthesis.buffers import buffered
+from diastole.rtl.synthesis.cells import (
+    CLOCK_GATE,
+    FLIP_FLOP,
+    OUTPUT,
+    Arc,
+    Cell,
+    CellLibrary,
+    Pin,
+    Plane,
+)
+from diastole.rtl.synthesis.flat import Design
 from diastole.rtl.synthesis.hierarchy import TOP, count_cells, split
-from diastole.rtl.synthesis.paths import FLIP_FLOP, longest_paths
+from diastole.rtl.synthesis.paths import longest_paths
+from diastole.sim.gates.energy import toggle_pj
 
-# An inverter takes 1 ns and 0.25 ns for each input that it drives, so a stage of four takes 2 ns.
+SHARP = Plane(0, 0, 0, 0)
+
+
+def cell(name, function, pins, delay, slew=SHARP, inverts=False):
+    arcs = tuple(
+        Arc(len(pins) - 1, rises != inverts, rises, delay, slew) for rises in (False, True)
+    )
+    return Cell(name, function, "Y", 1, 10, 0, tuple(Pin(pin, 1, 0) for pin in pins), arcs)
+
+
+# An inverter takes 1 ns and 0.25 ns for each input that it drives. The slow one makes an edge of
+# 4 ns, of which the next gate's delay takes half.
+INVERTER = Plane(1, 0.5, 0.25, 0)
 LIBRARY = CellLibrary(
     "toy",
-    supply_volts=1,
+    supply_volts=2,
     wire_pf=0,
+    slew_ns=0,
+    typical_load_pf=4,
     setup_ns=0.5,
-    clock_pj=0,
-    flip_flop=Cell("dff", "D", 1, input_pf=1, delay_ns=3, ns_per_pf=0, toggle_pj=0, leakage_uw=0),
+    flip_flop=cell("dff", "D", "DC", Plane(3, 0, 0, 0)),
+    clock_gate=cell("gate", "D*C", "DC", SHARP),
+    buffer=cell("buf", "A", "A", Plane(2, 0, 0, 0)),
     gates=(
-        Cell("inv", "!A", 1, input_pf=1, delay_ns=1, ns_per_pf=0.25, toggle_pj=0, leakage_uw=0),
+        cell("inv", "!A", "A", INVERTER, inverts=True),
+        cell("slow", "!A", "A", INVERTER, Plane(4, 0, 0, 0), inverts=True),
     ),
 )
+CLK = 29
 
 
 def module(cells, **ports):
-    """Ports `i` and `o` are an input and an output. Net n is called wn."""
-    directions = {"i": "input", "o": "output"}
+    """Port `o` is an output, and any other an input. Net n is called wn."""
     return {
-        "ports": {name: {"direction": directions[name], "bits": [n]} for name, n in ports.items()},
+        "ports": {
+            name: {"direction": "output" if name == "o" else "input", "bits": [net]}
+            for name, net in {**ports, "clk": CLK}.items()
+        },
         "cells": {
             f"u{index}": {"type": kind, "connections": {pin: [n] for pin, n in pins.items()}}
             for index, (kind, pins) in enumerate(cells)
@@ -32,12 +63,16 @@ def module(cells, **ports):
     }
 
 
-def invert(source, result):
-    return "inv", {"A": source, OUTPUT: result}
+def invert(source, result, kind="inv"):
+    return kind, {"A": source, OUTPUT: result}
 
 
-def register(source, result):
-    return FLIP_FLOP, {"D": source, "Q": result}
+def register(source, result, clock=CLK):
+    return FLIP_FLOP, {"D": source, "C": clock, OUTPUT: result}
+
+
+def paths(netlists, **access_ns):
+    return longest_paths(Design(netlists, access_ns, LIBRARY), access_ns)
 
 
 PAIR = module([invert(2, 3), invert(3, 4)], i=2, o=4)
@@ -47,27 +82,49 @@ WIRE = module([], i=2, o=2)
 def test_a_path_runs_through_instances_and_plain_wires():
     chain = [("pair", {"i": 2, "o": 3}), ("wire", {"i": 3, "o": 4}), ("pair", {"i": 4, "o": 5})]
     top = module([register("0", 2), *chain, register(5, 6)])
-    (path,) = longest_paths({TOP: top, "pair": PAIR, "wire": WIRE}, {}, LIBRARY)
+    (path,) = paths({TOP: top, "pair": PAIR, "wire": WIRE})
     assert (path.start, path.end, path.gates) == ("w2", "w6", 4)
     assert path.delay_ns == 3 + 4 * 1.25 + 0.5
 
 
-def test_sixteen_loads_take_one_more_stage_than_four():
-    top = module([register("0", 2), invert(2, 3), *(register(3, 4 + n) for n in range(16))])
-    assert longest_paths({TOP: top}, {}, LIBRARY)[0].delay_ns == 3 + 2 + 2 + 0.5
+def test_a_slow_edge_delays_the_next_gate():
+    top = module([register("0", 2), invert(2, 3, "slow"), invert(3, 4), register(4, 5)])
+    assert paths({TOP: top})[0].delay_ns == 3 + 1.25 + (1.25 + 2) + 0.5
+
+
+def test_a_heavy_net_gets_buffers_that_count_in_area_and_time():
+    top = module([register("0", 2), invert(2, 3), *(register(3, 4 + n) for n in range(20))])
+    netlists = buffered({TOP: top}, (), LIBRARY)
+    # Twenty loads take two buffers, and so do the clock's twenty-one.
+    assert count_cells(netlists)["top"]["buf"] == 4
+    assert paths(netlists)[0].delay_ns == 3 + 1.5 + 2 + 0.5
+
+
+def test_the_clock_tree_is_followed_through_buffers_and_gates():
+    gate = CLOCK_GATE, {"D": 2, "C": 3, OUTPUT: 4}
+    top = module(
+        [register("1", 2), invert(CLK, 3, "buf"), gate, invert(4, 5, "buf"), register(2, 6, 5)]
+    )
+    sources = Design({TOP: top}, (), LIBRARY).clock_sources
+    assert sources[[2, 3, 4, 5, 6]].tolist() == [-1, CLK, 4, 4, -1]
+
+
+def test_a_toggle_takes_its_charge_and_its_drivers_own_energy():
+    top = module([register("0", 2), invert(2, 3), invert(2, 4), invert(2, 5)])
+    assert toggle_pj(Design({TOP: top}, (), LIBRARY))[2] == 3 * 2**2 / 2 + 10
 
 
 def test_an_sram_ends_one_path_and_starts_another_with_its_access_time():
-    top = module([register(4, 2), ("ram", {"i": 2, "o": 3}), invert(3, 4)])
-    out, into = longest_paths({TOP: top, "ram": module([], i=2, o=3)}, {"ram": 7}, LIBRARY)
+    top = module([register(4, 2), ("ram", {"i": 2, "o": 3, "clk": CLK}), invert(3, 4)])
+    out, into = paths({TOP: top, "ram": module([], i=2, o=3)}, ram=7)
     assert (out.start, out.from_sram, out.delay_ns) == ("u1.w3", True, 7 + 1.25 + 0.5)
-    assert (into.end, into.from_sram, into.delay_ns) == ("u1.w2", False, 3 + 0.5)
+    assert (into.start, into.from_sram, into.delay_ns) == ("w2", False, 3 + 0.5)
 
 
 def test_a_loop_through_two_modules_is_found():
     top = module([("pair", {"i": 2, "o": 3}), ("pair", {"i": 3, "o": 2})])
     with pytest.raises(UserError, match=r"combinational loop .* u0\.w3"):
-        longest_paths({TOP: top, "pair": PAIR}, {}, LIBRARY)
+        paths({TOP: top, "pair": PAIR})
 
 
 def test_cells_are_counted_once_for_each_instance():

@@ -36,6 +36,7 @@ class Host {
     };
     uint64_t end;         // The first address behind its buffers.
     unsigned starts = 0;  // Start commands so far: one for each run and for each set-up.
+    void (*on_start)() = [] {};
 
     Host(Board& board, const diastole_program& program, uint64_t address) : board_(board) {
         job.program = &program;
@@ -112,7 +113,7 @@ class Host {
     }
 
     void write(uint32_t offset, uint32_t value) {
-        if (offset == DIASTOLE_REG_CONTROL && value == DIASTOLE_CONTROL_START) ++starts;
+        if (offset == DIASTOLE_REG_CONTROL && value == DIASTOLE_CONTROL_START) ++starts, on_start();
         board_.write(offset, value);
     }
 

@@ -1,0 +1,75 @@
+"""Compares the model of the logic's energy with gate-level runs that were not used to fit it.
+
+    python benchmarks/energy_model.py
+
+It fails if an energy is off by more than 15%, or if the two put the machines in different orders.
+"""
+
+import sys
+
+import peers
+
+import diastole
+from diastole.api.excerpts import excerpts
+from diastole.api.job import export_job
+from diastole.dsa import cost
+from diastole.dsa.cost.technology_file import load_technology
+from diastole.rtl.synthesis.structure import ACCUMULATOR, FILTER, FIT_MACHINES, QUEUES, machine
+from diastole.sim.gates.energy import run_on_gates
+
+TOLERANCE = 0.15
+MACHINES = (
+    machine((4, 4, 4, 8, 16, 4, 8, 8, 4), FILTER, ACCUMULATOR),
+    machine((2, 4, 2, 4, 8, 2, 8, 4, 1), QUEUES),
+    machine((8, 8, 8, 8, 96, 16, 8, 8, 2), FILTER),
+    machine((16, 16, 8, 5, 80, 16, 8, 4, 4), FILTER, ACCUMULATOR, QUEUES),
+)
+MACS = 60_000
+
+
+def workloads() -> dict[str, diastole.dsl.Workload]:
+    def layer_of(model: str) -> diastole.dsl.Workload:
+        return next(excerpts(diastole.load_workload(peers.SHARED / "models" / model), 1, MACS))
+
+    return {
+        "vww": layer_of("mlperf-tiny/vww_int8.tflite"),
+        "ad": layer_of("mlperf-tiny/ad_int8.tflite"),
+        "mobilenet": layer_of("coral/mobilenet_v1_0.25_128_quant.tflite"),
+        "blur": diastole.load_workload("blur:height=16,width=16"),
+    }
+
+
+def main() -> int:
+    technology, loaded = load_technology(), workloads()
+    print("| Array | Lanes | Gating |" + "".join(f" `{name}` |" for name in loaded))
+    print("|---|---:|---|" + "---:|" * len(loaded))
+    rows = []
+    for hardware in (each.replace(clock_gating=on) for each in MACHINES for on in (False, True)):
+        if hardware in FIT_MACHINES:
+            raise SystemExit("A machine of the fit cannot test the fit.")
+        jobs = [export_job(diastole.compile(each, hardware), 0) for each in loaded.values()]
+        runs = run_on_gates(diastole.synth(hardware).mapped.design, jobs, lambda line: None)
+        gates = [sum(run.blocks_pj().values()) for run in runs]
+        model = [
+            sum(cost.logic_pj(r.events, r.cycles, hardware, technology).values()) for r in runs
+        ]
+        rows.append(list(zip(gates, model, strict=True)))
+        print(
+            f"| {hardware.rows} × {hardware.cols} | {hardware.vector_lanes} "  # noqa: RUF001
+            f"| {'on' if hardware.clock_gating else 'off'} |"
+            + "".join(
+                f" {found / 1e6:.3f} µJ, {guess / found - 1:+.0%} |" for found, guess in rows[-1]
+            ),
+            flush=True,
+        )
+    worst = max(abs(guess / found - 1) for row in rows for found, guess in row)
+    columns = list(zip(*rows, strict=True))
+    ordered = sum(sorted(column) == sorted(column, key=lambda pair: pair[1]) for column in columns)
+    saved = [1 - on[0] / off[0] for c in columns for off, on in zip(c[::2], c[1::2], strict=True)]
+    print(f"\nWorst error: {worst:.1%}. Same order: {ordered} of {len(columns)} workloads.")
+    print(f"Gating saves {min(saved):.0%} to {max(saved):.0%} of the logic's energy.")
+    return int(worst > TOLERANCE or ordered < len(columns))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Programs on the netlist of standard cells, and the energy that its toggles take."""
