@@ -84,9 +84,9 @@ def scaled(name: str, source: Technology) -> Technology:
         source,
         name=name,
         basis=(
-            f"{source.name}, whose logic is fitted to Yosys, scaled by the low-power {node.row} row "
-            f"of {PAPER} at {node.volts} V: area by {area:.3g}, delay by {delay:.3g} and energy by "
-            f"{energy:.3g}. A design's leakage is assumed to stay the same."
+            f"{source.name}, whose logic is fitted to Yosys, scaled by the low-power {node.row} "
+            f"row of {PAPER} at {node.volts} V: area by {area:.3g}, delay by {delay:.3g} and "
+            f"energy by {energy:.3g}. A design's leakage is assumed to stay the same."
         ),
         caveat=f"{name} is a scaled technology, not a real library: its figures are estimates.",
         logic_um2=each(source.logic_um2, area),

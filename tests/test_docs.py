@@ -42,7 +42,11 @@ def test_links_lead_somewhere_and_commands_parse(page):
 
 
 def test_the_guide_to_extending_names_files_and_tables_that_exist():
-    files = [*ROOT.glob("diastole/**/*"), *ROOT.glob("tests/**/*.py")]
+    files = [
+        *ROOT.glob("diastole/**/*"),
+        *ROOT.glob("tests/**/*.py"),
+        *ROOT.glob("benchmarks/*.py"),
+    ]
     source = "".join(path.read_text() for path in ROOT.glob("diastole/**/*.py"))
     quoted = re.findall(r"`([^`\s]+)`", (DOCS / "extending.md").read_text())
     paths = [word for word in quoted if re.fullmatch(r"\w[\w/*]*\.py", word)]
