@@ -9,11 +9,14 @@ import numpy as np
 import numpy.typing as npt
 
 from diastole import dsl
-from diastole.compiler.quantized.scales import INT8_RANGE, Grid, power_of_two
+from diastole.compiler.quantized.scales import INT8_RANGE, Grid, power_of_two, split
 from diastole.compiler.quantized.tables import INPUTS
 from diastole.compiler.quantized.values import NO_LIMITS, Pair, Quantized, rescale, settle
+from diastole.dsa import fixed
+from diastole.dsa.fixed import Values
 
 _SUM_FRACTION_BITS = {dsl.i8: 20, dsl.i16: 15}
+_SLOPE_BITS = 8
 _SQUARE_FRACTION_BITS = {dsl.i8: 7, dsl.i16: 0}
 
 
@@ -61,15 +64,42 @@ def multiply(
     return _pairwise(name, a, b, out, lambda x, y: settle(rescale(x * y, ratio), out, limits))
 
 
-def prelu(name: str, x: Quantized, slopes: Quantized, out: Grid) -> Quantized:
-    """`x` where it is positive, and `x * slopes` elsewhere."""
+def prelu(
+    name: str, x: Quantized, slopes: Quantized, out: Grid, known: Values | None = None
+) -> Quantized:
+    """`x` where it is positive, and `x * slopes` elsewhere. `known` has the slopes as stored."""
+    ratio = x.grid.scale * slopes.grid.scale / out.scale
+    merged = None
+    if known is not None and x.grid.dtype is dsl.i8:
+        merged = _merged_multipliers(known - slopes.grid.zero_point, ratio)
+    if merged is not None:
+        slopes = Quantized(dsl.constant(merged, dsl.i32, name=f"{name}_multipliers"), Grid(1))
 
     def element(value: dsl.Value, slope: dsl.Value) -> dsl.Value:
-        above = rescale(dsl.maximum(value, 0), x.grid.scale / out.scale)
-        ratio = x.grid.scale * slopes.grid.scale / out.scale
-        return settle(above + rescale(dsl.minimum(value, 0) * slope, ratio), out)
+        negative = dsl.minimum(value, 0)
+        if merged is None:
+            below = rescale(negative * slope, ratio)
+        else:
+            below = dsl.scale(negative << _SLOPE_BITS, slope, int(split(ratio)[1]), dsl.TWICE)
+        return settle(rescale(dsl.maximum(value, 0), x.grid.scale / out.scale) + below, out)
 
     return _pairwise(name, x, slopes, out, element)
+
+
+def _merged_multipliers(slopes: Values, ratio: float) -> Values | None:
+    """Each slope times the ratio's multiplier, less `_SLOPE_BITS`, so that one product does both.
+
+    It is tried on every negative int8. None if some slope has no such number that is exact.
+    """
+    distinct, places = np.unique(slopes, return_inverse=True)
+    (multiplier, shift), negatives = split(ratio), np.arange(-255, 0)
+    wanted = fixed.scale(distinct[:, None] * negatives, multiplier, shift, dsl.TWICE)
+    tried = (distinct * multiplier >> _SLOPE_BITS)[:, None] + np.arange(2)
+    got = fixed.scale(negatives << _SLOPE_BITS, tried[..., None], shift, dsl.TWICE)
+    exact = (got == wanted[:, None]).all(axis=2)
+    if not exact.any(axis=1).all():
+        return None
+    return tried[np.arange(len(tried)), exact.argmax(axis=1)][places].reshape(slopes.shape)
 
 
 def compare(

@@ -19,11 +19,12 @@ from diastole.compiler.importers.tflite.integer.types import (
     INTEGERS,
     QUANTIZED,
     STORAGE,
+    as_held,
 )
 from diastole.compiler.importers.tflite.node import CLAMPS
 from diastole.compiler.quantized import elementwise, int16, reductions
 from diastole.compiler.quantized import movement as moves
-from diastole.compiler.quantized.scales import round_away
+from diastole.compiler.quantized.scales import Grid, round_away
 from diastole.compiler.quantized.values import Quantized, reshaped
 from diastole.dsa.fixed import Values
 
@@ -33,7 +34,7 @@ def _binary(
 ) -> dsl.Tensor:
     by_shifts = node.kind != "MUL" and node.option("pot_scale_int16", default=True)
     if node.result.dtype in BYTES or (node.result.dtype == "int16" and node.result.scales.size):
-        operands = node.name, node.quantized(0), node.quantized(1), node.out, node.limits()
+        operands = *_pair(node), node.limits()
         if by_shifts and node.result.dtype == "int16":
             return (elementwise.combine_by_shifts(*operands, plain) or quantized(*operands)).tensor
         return quantized(*operands).tensor
@@ -49,10 +50,16 @@ def _on_stored_values(node: IntegerNode, function: Callable[..., dsl.Value]) -> 
     return dsl.elementwise(node.name, a.dtype, function, a, b)
 
 
-def _pair(node: IntegerNode, function: Callable[..., Quantized]) -> dsl.Tensor:
+def _pair(node: IntegerNode) -> tuple[str, Quantized, Quantized, Grid]:
     if node.result.dtype not in QUANTIZED:
         raise UnsupportedError(f"it takes quantized values, not {node.result.dtype}")
-    return function(node.name, node.quantized(0), node.quantized(1), node.out).tensor
+    return node.name, node.quantized(0), node.quantized(1), node.out
+
+
+def _prelu(node: IntegerNode) -> dsl.Tensor:
+    operands, slopes = _pair(node), node.operand(1)
+    known = None if slopes.data is None else as_held(slopes.data, slopes.dtype).astype(np.int64)
+    return elementwise.prelu(*operands, known).tensor
 
 
 def _fold(node: IntegerNode, function: Callable[[Values, Values], Values]) -> dsl.Tensor:
@@ -202,8 +209,8 @@ TRANSLATIONS: dict[str, Translator] = {
     "MUL": partial(_binary, quantized=elementwise.multiply, plain=operator.mul),
     "MAXIMUM": partial(_on_stored_values, function=dsl.maximum),
     "MINIMUM": partial(_on_stored_values, function=dsl.minimum),
-    "SQUARED_DIFFERENCE": partial(_pair, function=elementwise.squared_difference),
-    "PRELU": partial(_pair, function=elementwise.prelu),
+    "SQUARED_DIFFERENCE": lambda node: elementwise.squared_difference(*_pair(node)).tensor,
+    "PRELU": _prelu,
     "DIV": partial(_fold, function=lambda a, b: np.sign(a) * np.sign(b) * (abs(a) // abs(b))),
     "FLOOR_DIV": partial(_fold, function=operator.floordiv),
     "FLOOR_MOD": partial(_fold, function=operator.mod),
