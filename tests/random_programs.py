@@ -17,7 +17,7 @@ from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
 from diastole.dsa.isa import Place, Region, Span, Storage, Stream
 from diastole.dsa.knobs import SWITCHES
 from diastole.dsa.legality import places
-from diastole.dsa.program import TENSOR_ALIGNMENT, Program, Slot
+from diastole.dsa.program import Program, Slot, tensor_alignment
 from diastole.sim import iss
 from diastole.sim.iss.chip import DTYPES, Chip
 from diastole.sim.iss.matrix import run_matrix
@@ -138,7 +138,7 @@ class _Generator:
         source = self.data.integers(-128, 128, (2, _SOURCE_BYTES), np.int8)
         if fill is not None:
             source[:] = fill
-        end = _aligned(outputs[-1].offset + outputs[-1].size_bytes)
+        end = _aligned(outputs[-1].offset + outputs[-1].size_bytes, self.hardware)
         program = Program(
             self.hardware,
             (*prologue, *body, *epilogue, isa.Halt()),
@@ -478,9 +478,9 @@ class _Generator:
         instructions, outputs = [], [Slot("scatter", (len(_SCATTER),), "int8", _SCATTER.start)]
 
         def dump(name, place, size_bytes):
-            offset = _aligned(outputs[-1].offset + outputs[-1].size_bytes)
+            offset = _aligned(outputs[-1].offset + outputs[-1].size_bytes, self.hardware)
             outputs.append(Slot(name, (size_bytes,), "int8", offset))
-            limit = _aligned(offset + size_bytes)
+            limit = _aligned(offset + size_bytes, self.hardware)
             instructions.append(
                 self.copy(isa.Store, Region.OUTPUTS, offset, limit, place, size_bytes)
             )
@@ -502,5 +502,5 @@ class _Generator:
         return instructions, tuple(outputs)
 
 
-def _aligned(size_bytes):
-    return math.ceil(size_bytes / TENSOR_ALIGNMENT) * TENSOR_ALIGNMENT
+def _aligned(size_bytes, hardware):
+    return size_bytes + -size_bytes % tensor_alignment(hardware)
