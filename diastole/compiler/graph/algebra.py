@@ -188,6 +188,8 @@ class _Simplifier:
                     for op, limit in reversed(limits):
                         node = self.visit(ir.Binary(op, node, self._literal(limit + offset)))
                     return node
-            case ir.Binary(Alu.ADD, other, ir.Scale(ir.Scale()) as scaled) if not limits:
+            case ir.Binary(Alu.ADD, other, ir.Scale(ir.Scale() | ir.Binary(Alu.SHL)) as scaled) if (
+                not limits
+            ):
                 return self.visit(add(other, self.visit(add(scaled, self._literal(offset)))))
         return None
