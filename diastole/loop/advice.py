@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from diastole.dsa.errors import UserError
@@ -56,6 +56,8 @@ class Step:
     error_change: float
     breaks: tuple[str, ...]
     """The limits that it exceeds."""
+    effort: int | None = None
+    """In a study: that at which both designs were compiled."""
 
     @property
     def move(self) -> str:
@@ -136,10 +138,14 @@ def advise_study(result: Result) -> Advice | None:
     best, setup = result.recommendation, result.setup
     if best is None:
         return None
-    effort = next((point.effort for point in result.neighbours), best.effort)
-    compared = next(point for point in result.at_effort(effort) if point.index == best.index)
+    # Each is set against the recommendation as compiled at that design's own effort.
+    everything = (*result.points, *result.steps, *result.recompiled)
+    selves = {p.effort: _scored(p, setup) for p in everything if p.index == best.index}
     steps, features = (
-        tuple(_step(_scored(compared, setup), _scored(point, setup)) for point in points)
+        tuple(
+            replace(_step(selves[point.effort], _scored(point, setup)), effort=point.effort)
+            for point in points
+        )
         for points in (result.neighbours, result.ablations)
     )
     objectives = setup.objectives
@@ -153,8 +159,11 @@ def advise_study(result: Result) -> Advice | None:
         findings += _shares("a run's energy goes", _spelt_out(best.energy_blocks))
     findings += _trades(steps, objectives, setup.criterion)
     findings += _worth(features, objectives)
-    if effort != best.effort:
-        findings.append(f"The design and its neighbours are compared at effort {effort}.")
+    if any(step.effort != best.effort for step in (*steps, *features)):
+        findings.append(
+            f"Designs that cannot take its place are compiled at effort {setup.effort}, and set "
+            f"against its own {selves[setup.effort].cycles:,.0f} cycles at that effort."
+        )
     return Advice(tuple(findings), steps, features, objectives)
 
 

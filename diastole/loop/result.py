@@ -192,16 +192,17 @@ class Result:
     failures: tuple[Failure, ...]
     mismatches: tuple[Failure, ...]
     neighbours: tuple[Point, ...] = ()
-    """The legal designs one step from the recommendation, at its effort.
+    """The legal designs one step from the recommendation.
 
-    They may break the limits. One that is not among `points` or `steps` has index -1.
+    Those that could take its place are at its effort. The others, such as those over a limit on
+    the hardware, are at the effort of the search. One not among `points` or `steps` has index -1.
     """
     steps: tuple[Point, ...] = ()
     """The designs tried beyond the budget, at the effort of the search. They join the front."""
     recompiled: tuple[Point, ...] = ()
     """Those of `points` and `steps` that were also compiled at the front's effort, at that one."""
     ablations: tuple[Point, ...] = ()
-    """The recommendation without each of its features in turn, at its effort."""
+    """The recommendation without each of its features in turn, scored as `neighbours` are."""
 
     def at_effort(self, effort: int) -> list[Point]:
         """The points and steps that were compiled at `effort`."""

@@ -197,7 +197,7 @@ class Run:
         priced = (pool.gate.price(winner.design.replace(**{name: False})) for name in features)
         self._survey.ablations = [trial for trial in priced if isinstance(trial, Trial)]
         trials = [*self._survey.neighbours, *self._survey.ablations]
-        self._complete("advise", [summary.requests(trial, winner.effort) for trial in trials])
+        self._complete("advise", [summary.requests(trial, self._setup.effort) for trial in trials])
 
     def verify(self) -> UserError | None:
         """Run points of the front on RTL. Returns why that was impossible, if it was."""

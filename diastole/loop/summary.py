@@ -94,11 +94,11 @@ class Summary:
         nearest = self.leaders[0] if self.leaders and not front else None
         winner = self.winner()
         effort = winner.effort if winner else self.setup.effort
-        # A store of version 1 holds the neighbours at the effort of the search alone.
-        neighbours = self._points(self._survey.neighbours, effort) or self._points(
-            self._survey.neighbours, self.setup.effort
+        rivals = {point.design: point for point in self.recompiled if point.effort == effort}
+        neighbours, ablations = (
+            [rivals.get(point.design, point) for point in self._points(trials, self.setup.effort)]
+            for trials in (self._survey.neighbours, self._survey.ablations)
         )
-        ablations = self._points(self._survey.ablations, effort)
         objection = self._objection(nearest)
         return Result(
             setup=self.setup,

@@ -30,8 +30,11 @@ def test_steps_reach_the_best_of_the_space_and_no_neighbour_beats_it(run, seed):
     assert len(result.points) == 4
     assert 0 < len(result.steps) < len(truth.points) / 2
     assert not result.setup.steps_cut_short
-    assert {point.effort for point in result.neighbours} == {best.effort}
+    assert {point.effort for point in result.neighbours if point.feasible} == {best.effort}
     assert any(not point.feasible for point in result.neighbours)
+    for step, point in zip(advise_study(result).steps, result.neighbours, strict=True):
+        (same,) = (p for p in result.at_effort(point.effort) if p.index == best.index)
+        assert step.cycles_change == pytest.approx(point.cycles / same.cycles - 1)
     assert all(criterion(p) >= criterion(best) for p in result.neighbours if p.feasible)
 
 

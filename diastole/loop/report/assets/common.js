@@ -293,6 +293,7 @@ function showAdvice() {
       ...columns,
       { title: "cycles", value: (step) => step.cycles, format: whole },
       { title: "area (mm²)", value: (step) => step.area_mm2, format: figure },
+      ...(data.efforts?.length > 1 ? [{ title: "both at effort", value: (step) => step.effort }] : []),
       ...(rows.some((step) => step.breaks.length) ? [over] : []),
     ];
   };
