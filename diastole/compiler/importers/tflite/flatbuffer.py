@@ -73,20 +73,26 @@ def union_member(kind: str, table: Any) -> Any:
 
 
 def options(union: Any, code: int, table: Any) -> dict[str, Any]:
-    """The fields of an options table that differ from their defaults. New ones go by their slot."""
-    if table is None or not code:
-        return {}
-    kind, found, known = names(union).get(code), {}, 0
-    if kind is not None:
-        member, known = union_member(kind, table), _slot_count(kind)
+    """The fields of an options table that differ from their defaults."""
+    kind, found = names(union).get(code), {}
+    if table is not None and code and kind:
+        member = union_member(kind, table)
         for name, (getter, default) in _fields(kind).items():
             value = getattr(member, getter)()
             if isinstance(value, np.ndarray):
                 found[name] = tuple(value[:_MAX_LISTED_OPTIONS].tolist())
             elif value != default:
                 found[name] = value
-    unknown = Slots(table).used_from(known)
-    return found | {f"field {slot} of {kind or 'a new table'}": True for slot in unknown}
+    return found
+
+
+def new_options(union: Any, code: int, table: Any) -> list[str]:
+    """The fields of an options table that hold something, but that the package does not know."""
+    if table is None or not code:
+        return []
+    kind = names(union).get(code)
+    slots = Slots(table).used_from(_slot_count(kind) if kind else 0)
+    return [f"field {slot} of {kind or 'a new table'}" for slot in slots]
 
 
 @cache

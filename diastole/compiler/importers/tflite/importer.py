@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from diastole import dsl
 from diastole.compiler.dsl.state import match_state
 from diastole.compiler.importers import fixed_inputs, limits
-from diastole.compiler.importers.floating.ops import Shape, UnsupportedError
+from diastole.compiler.importers.floating.ops import InvalidError, Shape, UnsupportedError
 from diastole.compiler.importers.tflite import variables
 from diastole.compiler.importers.tflite.integer.graph import Graph
 from diastole.compiler.importers.tflite.integer.translator import translate
@@ -86,8 +86,8 @@ def import_tflite(
     graph.run(allow_host=allow_host, advice=advice)
     try:
         return graph.workload(path.stem)
-    except (UnsupportedError, UserError) as error:
-        raise UserError(f"{path}: {error}") from error
+    except (InvalidError, UnsupportedError) as error:
+        raise UserError(f"{path}: {error}.") from error
 
 
 def _computes_in_float(model: Model) -> bool:

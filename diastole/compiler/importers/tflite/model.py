@@ -69,6 +69,8 @@ class Operator:
     """They hold only the scales of values inside the operator."""
     subgraphs: Mapping[str, Model] = field(default_factory=dict)
     """By their role, such as `cond` and `body`."""
+    obstacle: str | None = None
+    """Why it may not be translated, if it may not."""
 
     @property
     def is_stateful(self) -> bool:

@@ -162,11 +162,12 @@ class _Reader:
                 f"{self._path}: the model has already been compiled by {_COMPILERS[kind]}, so its "
                 "layers are that NPU's commands. Use the .tflite file that it was compiled from."
             )
-        options = flatbuffer.options(
-            tflite.BuiltinOptions, raw.BuiltinOptionsType(), raw.BuiltinOptions()
-        ) | flatbuffer.options(
-            tflite.BuiltinOptions2, raw.BuiltinOptions2Type(), raw.BuiltinOptions2()
-        )
+        tables = [
+            (tflite.BuiltinOptions, raw.BuiltinOptionsType(), raw.BuiltinOptions()),
+            (tflite.BuiltinOptions2, raw.BuiltinOptions2Type(), raw.BuiltinOptions2()),
+        ]
+        options = flatbuffer.options(*tables[0]) | flatbuffer.options(*tables[1])
+        new = [field for table in tables for field in flatbuffer.new_options(*table)]
         subgraphs = {
             option.removesuffix("_subgraph_index"): self._graph(options.pop(option), graphs)
             for option in list(options)
@@ -185,6 +186,7 @@ class _Reader:
             options,
             self._required(raw.IntermediatesAsNumpy(), tensors, place),
             subgraphs,
+            f"it has an option of a newer schema, {new[0]}, which is not read" if new else None,
         )
 
     def _optional(

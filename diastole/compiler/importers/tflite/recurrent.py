@@ -37,6 +37,8 @@ def lstm_gates(node: Node[V]) -> list[GatePositions]:
 
 def lstm_sequence(node: Node[V]) -> V:
     """The input as `[steps, batch, features]`, once every operand is seen to fit it."""
+    if node.option("kernel_type"):
+        raise UnsupportedError("it is the basic LSTM cell, with all weights in one matrix")
     if node.kind == "LSTM":
         x = node.reshape(node.ranked(0, 2), (1, *node.shape(0)))
     else:

@@ -70,7 +70,7 @@ class Translation(ABC, Generic[V]):
         for operator in self.model.operators:
             try:
                 with np.errstate(all="ignore"):
-                    self._translate(self, operator)
+                    self._visit(operator)
             except UnsupportedError as error:
                 problems.append(f"{_describe(operator)}: {error}")
                 self.leave_to_host(operator, execute=allow_host)
@@ -102,7 +102,7 @@ class Translation(ABC, Generic[V]):
         try:
             for operator in operators:
                 try:
-                    self._translate(self, operator)
+                    self._visit(operator)
                 except (UnsupportedError, InvalidError) as error:
                     raise type(error)(f"in {_describe(operator)}, {error}") from error
         finally:
@@ -179,6 +179,11 @@ class Translation(ABC, Generic[V]):
             count_macs(operator, lambda tensor: known.get(tensor, tensor.shape), counting),
         )
         self.cut(operator, call, read)
+
+    def _visit(self, operator: Operator) -> None:
+        if operator.obstacle:
+            raise UnsupportedError(operator.obstacle)
+        self._translate(self, operator)
 
     def _stand_in(self, tensor: Tensor) -> Array:
         if self.is_constant(tensor):

@@ -87,6 +87,15 @@ def test_scales_by_block_give_the_schemas_values(tmp_path, bits, block):
     assert relative_error(run(workload, {"t2": x})["t3"], expected) < 0.02
 
 
+def test_sparse_int8_weights_are_read_by_the_layer_itself(tmp_path):
+    b = Builder()
+    values = WEIGHTS * (b.random.random(WEIGHTS.shape) < 0.2)
+    workload = load_workload(dense(b, 9, sparse(b, values, (0.002, 0))).save(tmp_path))
+    twin, inputs = Builder(), workload.random_inputs(0)
+    dense(twin, 9, twin.constant(values, (0.002, 0)))
+    np.testing.assert_equal(workload.evaluate(inputs), reference(twin.contents(), inputs))
+
+
 def test_sparse_weights_of_a_float_model_are_read(tmp_path):
     b = Builder(dtype="float32")
     values = np.float32(WEIGHTS * (b.random.random(WEIGHTS.shape) < 0.2) / 100)
@@ -176,7 +185,7 @@ def test_an_operator_code_in_the_new_field_alone_is_read(tmp_path):
     ("fields", "message"),
     [
         ({"weightsFormat": 1}, "option 'weights_format'"),
-        ({"quantSpec": [1, 2, 3]}, "option 'field 5 of FullyConnectedOptions'"),
+        ({"quantSpec": [1, 2, 3]}, "newer schema, field 5 of FullyConnectedOptions"),
     ],
 )
 def test_an_option_that_no_translation_reads_is_refused(tmp_path, dtype, fields, message):

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from diastole.compiler.dsl import ir, ranges
 from diastole.compiler.importers.load import load_workload
 from diastole.compiler.pipeline import compile_workload
 from diastole.dsa.hardware import Hardware
@@ -81,15 +80,17 @@ def test_a_16x8_convolution_costs_little_more_than_two_of_int8(tmp_path, side, d
     assert wide <= 2.2 * narrow
 
 
-def test_int4_weights_keep_their_range_for_the_compiler(tmp_path):
+def test_int4_weights_stay_packed_where_the_machine_can(tmp_path):
     b = Builder()
     weights = b.packed(b.values([64, 256]) >> 4, (0.01, 0))
     operands = [b.input([1, 256], b.grid()), weights, -1]
     b.operator("FULLY_CONNECTED", operands, [b.output([1, 64], (0.5, 0))], "FullyConnected")
     machine = SMALL.replace(int4_weights=True)
     workload = assert_runs_match_litert(b.save(tmp_path), 1, 0, on_simulator(machine))
-    [stored] = [t for t in workload.tensors if isinstance(t, ir.Constant) and t.shape == (64, 256)]
-    assert ranges.tensor_bounds(stored) == (-8, 7)
+    packed, widened = (
+        len(compile_workload(workload, hardware).program.constants) for hardware in (machine, SMALL)
+    )
+    assert packed < 0.55 * widened
 
 
 @pytest.mark.parametrize("runtime_addresses", [False, True])

@@ -20,11 +20,16 @@ from tests.compiler.importers.tflite.models import (
 from tests.machines import SMALL
 
 GRID = (0.05, -3)
-INTEGER_MODELS = [
+STATEFUL_MODELS = [
     "micro-wake-word/okay_nabu",
     "micro-wake-word/alexa_v2",
     "tflite-micro/trained_lstm_int8",
     "tflite-micro/keyword_scrambled",
+]
+INTEGER_MODELS = [
+    *STATEFUL_MODELS,
+    *(f"mlperf-tiny/{name}_int8" for name in ("ic", "kws", "vww", "ad", "sww")),
+    "coral/mobilenet_v1_0.25_128_quant",
 ]
 
 
@@ -136,7 +141,7 @@ def calibrated_error(path, runs=8, spread=1.0, **options):
     return workload, max(errors)
 
 
-@pytest.mark.parametrize("name", INTEGER_MODELS)
+@pytest.mark.parametrize("name", STATEFUL_MODELS)
 def test_a_stateful_model_is_bit_exact_with_no_host(shared, name):
     workload = assert_runs_match_litert(shared / f"models/{name}.tflite", runs=5)
     assert workload.updates
@@ -145,7 +150,7 @@ def test_a_stateful_model_is_bit_exact_with_no_host(shared, name):
 
 @pytest.mark.verify
 @pytest.mark.parametrize("name", INTEGER_MODELS)
-def test_a_stateful_model_equals_litert_on_rtl_over_twenty_runs(shared, name):
+def test_an_integer_model_equals_litert_on_rtl_over_twenty_runs(shared, name):
     """`simulate` itself compares the RTL's cycles with the model's, in every run."""
     path = shared / f"models/{name}.tflite"
     workload = load_workload(path)

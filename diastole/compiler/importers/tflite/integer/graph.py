@@ -170,8 +170,8 @@ class Graph(Translation[dsl.Tensor]):
                 self.hosted(self.pass_through(tensor))
         if not self._outputs:
             raise UserError(
-                "no operator runs on the accelerator, so there is nothing to time. "
-                "Export the model with int8 operators."
+                f"{self.model.path}: no operator runs on the accelerator, so there is nothing to "
+                "time. Export the model with int8 operators."
             )
         ordered = [self._inputs[t] for t in self.ports if t in self._inputs]
         ordered += [value for t, value in self._inputs.items() if t not in self.ports]
@@ -214,7 +214,9 @@ class Graph(Translation[dsl.Tensor]):
     def _bring_out(self, tensor: Tensor) -> Port:
         value = self.value(tensor)
         if not value.size:
-            raise UserError(f"{tensor.name!r} is empty. Export the model without it.")
+            raise UserError(
+                f"{self.model.path}: {tensor.name!r} is empty. Export the model without it."
+            )
         port = Port(tensor.name, value.shape, tensor.dtype)
         if tensor.dtype == value.dtype.value:
             self._outputs[port.name] = value

@@ -37,7 +37,7 @@ class RealTranslation(Translation[Value]):
     def __init__(
         self, model: Model, shapes: Mapping[Tensor, ops.Shape], *, runtime_addresses: bool
     ) -> None:
-        super().__init__(model, RealTranslation._visit, runtime_addresses=runtime_addresses)
+        super().__init__(model, RealTranslation.translate, runtime_addresses=runtime_addresses)
         self._values = {
             x: Value(ops.Source(x.name, x.dtype), (), shapes.get(x, x.shape), x.name)
             for x in model.inputs
@@ -63,7 +63,7 @@ class RealTranslation(Translation[Value]):
         )
         return Graph(inputs, tuple(outputs), tuple(states))
 
-    def _visit(self, operator: Operator) -> None:
+    def translate(self, operator: Operator) -> None:
         b = self._b = Builder(operator.name)
         if operator.kind in control.TRANSLATIONS:
             control.TRANSLATIONS[operator.kind](self, operator)
