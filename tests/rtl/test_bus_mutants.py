@@ -17,10 +17,11 @@ from tests.sim.random_transfers import PACED
 pytestmark = pytest.mark.verify
 
 MUTANTS = {
-    "write data waits for AWREADY": (
+    "a second beat waits for AWREADY": (
         "dma/store.py",
         "queue.r_rdy & in_burst)",
-        "queue.r_rdy & in_burst & ~address_waits)",
+        "queue.r_rdy & in_burst & ~latch(m, queue.r_en | ~address_waits, "
+        "queue.r_en & axi.awvalid & ~axi.awready, 'ahead'))",
         "watchdog",
     ),
     "a schedule ignores a slower memory's answers": (
