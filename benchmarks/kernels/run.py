@@ -54,16 +54,16 @@ def main() -> None:
     parser.add_argument("--emit", help="also print this level of the compiler")
     arguments = parser.parse_args()
     print(
-        "| Kernel | Cycles by spelling | Bound | Slowest over bound | Over fastest | Compile, s |"
+        "| Kernel | Cycles by spelling | Bound | Over bound | Slowest over fastest | Compile, s |"
     )
     print("|---|---|--:|--:|--:|--:|")
     ratios, outside = [], []
     for name in arguments.names:
         runs = list(measure(KERNELS[name](), PRESETS[arguments.hw]))
         cycles = [run.compiled.cycles for run in runs]
-        # A wasteful spelling has a higher bound of its own, so the lowest counts for all.
-        bound = min(run.compiled.bound_cycles for run in runs)
-        ratio, spread = max(cycles) / bound, max(cycles) / min(cycles)
+        worst = max(runs, key=lambda run: run.compiled.cycles / run.compiled.bound_cycles)
+        bound = worst.compiled.bound_cycles
+        ratio, spread = worst.compiled.cycles / bound, max(cycles) / min(cycles)
         seconds = max(run.cpu_seconds for run in runs)
         listed = ", ".join(f"{run.spelling} {run.compiled.cycles:,}" for run in runs)
         compared = f"{spread:.2f}" if len(runs) > 1 else ""

@@ -1,21 +1,20 @@
 """From the algorithm to a first graph: one stage per tensor and reduction, time steps as loops."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Sequence
 
 import numpy as np
 
 from diastole.compiler.dsl import ir, scopes
-from diastole.compiler.dsl.indices import combine, with_operands
+from diastole.compiler.dsl.indices import combine
 from diastole.compiler.dsl.tensors import constant as constant_tensor
 from diastole.compiler.dsl.tensors import layer
 from diastole.compiler.dsl.workload import Workload
-from diastole.compiler.graph import affine, gathers, indexing
-from diastole.compiler.graph.algebra import narrowest, saturate, simplify
-from diastole.compiler.graph.folding import SMALL_ELEMENTS, constant, is_constant
+from diastole.compiler.graph import affine, gathers
+from diastole.compiler.graph.formulas import Formulas
 from diastole.compiler.graph.in_place import share_copies
 from diastole.compiler.graph.mapping_rows import gather_rows, update_rows
-from diastole.compiler.graph.rolling import rolled
 from diastole.compiler.graph.stages import (
     Begin,
     Counter,
@@ -25,21 +24,11 @@ from diastole.compiler.graph.stages import (
     Ref,
     Stage,
     dense,
-    free_axes,
-    ordered,
-    points,
-    storage,
-    substitute,
-    transform,
 )
-from diastole.compiler.graph.sums import multiplied_out
-from diastole.compiler.graph.windows import separated
 from diastole.compiler.ordering import post_order
 
 Homes = dict[ir.Tensor, ir.Tensor]
 """The storage of each of the algorithm's tensors."""
-
-
 SMALL_TABLE = 256
 """Selecting among so few elements is faster than setting a register for each row."""
 
@@ -105,32 +94,40 @@ class _Builder:
         self.runtime_addresses, self.meaningful = runtime_addresses, workload.meaningful
         self.items: list[Item] = []
         self.states: set[ir.Tensor] = set()
-        self.fold_depth: dict[ir.Tensor, int] = {}
+        self.formulas = Formulas(self.items, regroup=not version_1)
         self.needs = scopes.open_states(workload.tensors)
         """The states that must have a value before a tensor can be computed."""
         self.selections: list[str] = []
 
     def notes(self) -> tuple[str, ...]:
         names = list(dict.fromkeys(self.selections))
-        listed = ", ".join(map(repr, names[:3])) + (
-            f" and {len(names) - 3} more" if names[3:] else ""
-        )
+        listed = ", ".join(map(repr, names[:3]))
+        if len(names) > 3:
+            listed += f" and {len(names) - 3} more"
         note = (
             f"Run-time indices in {listed} became selections, which read the whole tensor. A "
             "machine with runtime_addresses moves only the rows concerned."
         )
         return (note,) if names else ()
 
-    def block(self, results: Sequence[tuple[ir.Tensor, ir.Tensor]], homes: Homes) -> None:
-        """Compute each result into its storage, and what time steps share ahead of them."""
+    def block(
+        self,
+        results: Sequence[tuple[ir.Tensor, ir.Tensor]],
+        homes: Homes,
+        others: Sequence[ir.Tensor] = (),
+    ) -> None:
+        """Compute each result into its storage, and `others` anywhere."""
         wanted = {_base(result): home for result, home in results}
-        self._compute([result for result, _ in results], homes, wanted)
+        self._compute([*(result for result, _ in results), *others], homes, wanted)
         for result, home in results:
             if homes[result] is not home:
                 self.copy(homes[result], home, result)
 
     def _compute(self, tensors: Sequence[ir.Tensor], homes: Homes, wanted: Homes) -> None:
-        """Give homes to `tensors` and all that they are made from: those `wanted`, if possible."""
+        """Give homes to `tensors` and all that they are made from: those `wanted`, if possible.
+
+        What the steps of a loop share is computed ahead of it.
+        """
         outcomes: dict[ir.Iteration, Sequence[ir.Tensor]] = {}
         for tensor in post_order(tensors, lambda t: () if t in homes else t.sources()):
             if tensor in homes or not all(state in homes for state in self.needs.get(tensor, ())):
@@ -138,7 +135,8 @@ class _Builder:
             with layer(_layer(tensor)):
                 match tensor:
                     case ir.Computed():
-                        homes[tensor] = self._define(tensor, homes, wanted.get(tensor))
+                        stored = functools.partial(self._stored, homes=homes)
+                        homes[tensor] = self.formulas.define(tensor, stored, wanted.get(tensor))
                     case ir.Reshaped():
                         homes[tensor] = homes[tensor.source]
                     case ir.Gathered():
@@ -196,12 +194,12 @@ class _Builder:
                 Stage(homes[row], axes, row_of(homes[sequence], axes), (_layer(named),))
             )
         following = [_like(state) for state in loop.states]
-        self.block(list(zip(loop.updated, following, strict=True)), homes)
+        self.block(list(zip(loop.updated, following, strict=True)), homes, loop.results)
         stacks = []
         for result in loop.results:
             stacks.append(ir.Tensor(result.name, (loop.steps, *result.shape), result.dtype))
             axes = _axes(result.shape)
-            body, view = dense(self._stored(result, homes), axes), row_of(stacks[-1], axes)
+            body, view = dense(homes[result], axes), row_of(stacks[-1], axes)
             self.items.append(Stage(stacks[-1], axes, body, (_layer(named),), view=view))
         for new, state in zip(following, states, strict=True):
             self.copy(new, state, named)
@@ -278,82 +276,3 @@ class _Builder:
             axes = tuple(axis for axis in every if axis.extent > 1)
             self.items.append(Stage(out, axes, dense(homes[tensor.part], axes), layers, view=view))
         return out
-
-    def _define(self, tensor: ir.Computed, homes: Homes, home: ir.Tensor | None) -> ir.Tensor:
-        def read(node: ir.Expr) -> ir.Expr:
-            if isinstance(node, ir.Read):
-                return indexing.reference(node, lambda source: self._stored(source, homes))
-            return indexing.position(node.index) if isinstance(node, ir.Position) else node
-
-        body = tensor.body if self.version_1 else rolled(tensor.body)
-        axes, body = _rebind(tensor.axes, saturate(body, tensor.dtype))
-        axes, body = indexing.split_divided_axes(axes, indexing.unrotated(body))
-        body = multiplied_out(simplify(transform(body, read)))
-        body = self._hoist(tensor.name, axes, body, _layer(tensor))
-        return self._stage(home or _like(tensor), axes, body, _layer(tensor), fold=home is None)
-
-    def _hoist(self, name: str, axes: tuple[ir.Axis, ...], body: ir.Expr, layer: str) -> ir.Expr:
-        """Give stages of their own to all reductions and tables but one of each.
-
-        The reduction that stays must fill all `axes`, outside any other.
-        """
-        free = free_axes(body)
-        reductions = [node for node in free if isinstance(node, ir.Reduce)]
-        nested = {node for reduction in reductions for node in ir.walk(reduction.body)}
-        kept = [node for node in reductions if node not in nested and free[node] == set(axes)]
-        lookups = [node for node in free if isinstance(node, ir.Lookup)]
-        hoisted = set[ir.Expr](reductions).difference(kept[-1:])
-        if len({(node.table, node.first) for node in lookups}) > 1:
-            hoisted.update(lookups, reductions)
-        done: dict[ir.Expr, ir.Expr] = {}
-        for node in free:
-            value = with_operands(node, [done[operand] for operand in node.operands()])
-            if node in hoisted:
-                own = tuple(axis for axis in axes if axis in free[node])
-                reduced = ordered(value, free[node].difference(axes))
-                # An axis that is contiguous in the source stays last, where the lanes run.
-                stays_last = own[-1:] == ordered(value, free[node])[-1:]
-                own = (*reduced, *own) if stays_last else (*own, *reduced)
-                out = storage(f"{name}.part", own, narrowest(value))
-                value = dense(self._stage(out, own, value, layer), own)
-            done[node] = value
-        return done[body]
-
-    def _stage(
-        self,
-        out: ir.Tensor,
-        axes: tuple[ir.Axis, ...],
-        body: ir.Expr,
-        layer: str,
-        fold: bool = True,
-    ) -> ir.Tensor:
-        stage = Stage(out, axes, body, (layer,))
-        if fold and is_constant(body):
-            largest = max((ref.tensor.size for ref in stage.refs), default=0)
-            # Folded constants are made by recursion when they are packed.
-            depth = 1 + max((self.fold_depth.get(ref.tensor, 0) for ref in stage.refs), default=0)
-            if points(axes) <= max(4 * largest, SMALL_ELEMENTS) and depth < 32:
-                folded = constant(out.name, body, axes, out.dtype)
-                self.fold_depth[folded] = depth
-                return folded
-        self.items += [stage] if self.version_1 else separated(stage)
-        return out
-
-
-def _rebind(axes: Sequence[ir.Axis], body: ir.Expr) -> tuple[tuple[ir.Axis, ...], ir.Expr]:
-    """Give a tensor and each of its reductions axes of their own, without those of extent 1."""
-
-    def fresh(bound: Sequence[ir.Axis]) -> tuple[tuple[ir.Axis, ...], Mapping[ir.Axis, ir.Index]]:
-        new = {axis: ir.Axis(axis.extent, axis.name) for axis in bound}
-        values = {axis: affine.of(copy) for axis, copy in new.items()}
-        return tuple(axis for axis in new.values() if axis.extent > 1), values
-
-    def change(node: ir.Expr) -> ir.Expr:
-        if not isinstance(node, ir.Reduce):
-            return node
-        own, values = fresh(node.axes)
-        inner = substitute(node.body, values)
-        return ir.Reduce(node.op, inner, own) if own else inner
-
-    own, values = fresh(axes)
-    return own, substitute(transform(body, change), values)

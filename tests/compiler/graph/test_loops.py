@@ -58,6 +58,16 @@ def test_scans_nest_and_read_constant_sequences(hardware):
     np.testing.assert_array_equal(result.reshape(20, 3), terms.cumsum(0) - terms)
 
 
+def test_a_loop_that_gives_both_a_state_and_a_stack_is_built_once():
+    def nested(total, x):
+        if not x.ndim:
+            return (dsl.elementwise("total", dsl.i32, lambda t, v: t + v, total, x),) * 2
+        return dsl.scan(nested, total, x)
+
+    _, sums = nested(dsl.input("first", (), dsl.i32), dsl.input("x", (2,) * 6, dsl.i8))
+    assert len(graphs(dsl.Workload(sums))["lay_out"].stages) < 20
+
+
 def test_nested_loops_add_stages_and_do_not_multiply_them():
     def nested(x, depth):
         if not depth:

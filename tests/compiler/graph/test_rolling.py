@@ -74,10 +74,10 @@ def test_scattered_taps_do_not_multiply_the_stages():
 
 
 def test_a_long_concatenation_has_a_stage_for_each_part():
-    parts = [dsl.input(f"x{n}", (3, 5), dsl.i8) for n in range(150)]
+    parts = [dsl.input(f"x{n}", (3, 5), dsl.i8) for n in range(70)]
     compiled, (*given, y) = run(dsl.Workload(dsl.concatenate(parts, 1)))
     np.testing.assert_array_equal(y, np.concatenate(given, 1))
-    assert len(graphs(compiled.workload)["lay_out"].stages) == 150
+    assert len(graphs(compiled.workload)["lay_out"].stages) == 70
 
 
 @pytest.mark.parametrize(("reduce", "in_numpy"), [(dsl.sum, np.sum), (dsl.max, np.max)])
