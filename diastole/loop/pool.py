@@ -1,8 +1,10 @@
 """The designs of a space that are worth an evaluation, found without the compiler."""
 
+import functools
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from diastole.dsa.errors import UserError
 from diastole.dsa.system_file import SystemFile
 from diastole.loop.design import Design
 from diastole.loop.records import Trial, WorkloadInfo, worst_error
-from diastole.loop.space import Place, Space
+from diastole.loop.space import REMEMBERED, Place, Space
 from diastole.loop.study import Limits
 
 ENUMERATED = 16_384
@@ -83,6 +85,13 @@ class Gate:
         return None
 
 
+class _Verdict(NamedTuple):
+    """A design over a limit has both."""
+
+    trial: Trial | None
+    refusal: Refusal | None
+
+
 class Pool:
     """The admitted designs of a space: all of them, or a seeded sample of a large one."""
 
@@ -92,34 +101,31 @@ class Pool:
         self.space = space
         self.gate = gate
         self.complete = exhaustive or space.size <= ENUMERATED
-        self._trials: dict[Place, Trial] = {}
-        self._refusals: dict[Place, Refusal | None] = {}
+        self._verdict = functools.lru_cache(None if exhaustive else REMEMBERED)(self._judge)
         rng = np.random.default_rng(seed)
         examined = list(space.places()) if self.complete else space.sample(rng, SAMPLED)
         self.examined = len(examined)
         self.skipped = dict(Counter(each.kind for each in map(self._refusal, examined) if each))
         self.places = self.admitted(examined)
         if not self.complete and len(self.places) < ENOUGH:
-            self._descend(examined)
+            examined = self._descend(examined)
+            self.places = self.admitted([*self.places, *examined])
             self._grow(rng)
         if not self.places:
-            raise UserError(self._explain_emptiness())
+            raise UserError(self._explain_emptiness(examined))
 
     def __getitem__(self, place: Place) -> Trial:
         """The costs of one of `priced`."""
-        self._refusal(place)
-        return self._trials[place]
+        if (trial := self._verdict(place).trial) is None:
+            raise KeyError(place)
+        return trial
 
     def admitted(self, places: Iterable[Place]) -> list[Place]:
         return [place for place in dict.fromkeys(places) if not self._refusal(place)]
 
     def priced(self, places: Iterable[Place]) -> list[Place]:
         """Those that can be built, within the limits or not."""
-        return [
-            place
-            for place in dict.fromkeys(places)
-            if not self._refusal(place) or place in self._trials
-        ]
+        return [place for place in dict.fromkeys(places) if self._verdict(place).trial]
 
     def around(self, places: Iterable[Place]) -> list[Place]:
         """The admitted neighbours of `places`."""
@@ -141,34 +147,32 @@ class Pool:
         return left[rng.integers(len(left))] if left else None
 
     def _refusal(self, place: Place) -> Refusal | None:
-        if place not in self._refusals:
-            self._refusals[place] = self._judge(place)
-        return self._refusals[place]
+        return self._verdict(place).refusal
 
-    def _judge(self, place: Place) -> Refusal | None:
+    def _judge(self, place: Place) -> _Verdict:
         design = self.space.judge(place)
         if isinstance(design, str):
-            return Refusal("illegal", design, np.inf)
+            return _Verdict(None, Refusal("illegal", design, np.inf))
         trial = self.gate.price(design)
         if isinstance(trial, Refusal):
-            return trial
-        self._trials[place] = trial
-        return self.gate.objection(trial)
+            return _Verdict(None, trial)
+        return _Verdict(trial, self.gate.objection(trial))
 
     def _excess(self, place: Place) -> float:
         refusal = self._refusal(place)
         return refusal.excess if refusal else 0.0
 
-    def _descend(self, examined: list[Place]) -> None:
-        """Tight limits admit a corner that sampling misses: walk down into it."""
-        corner = tuple(0 for _ in self.space.shape)
+    def _descend(self, examined: list[Place]) -> list[Place]:
+        """Tight limits admit a corner that sampling misses. Returns the ends of walks toward it."""
+        corner, ends = tuple(0 for _ in self.space.shape), []
         for place in [corner, *sorted(examined, key=self._excess)[:8]]:
             while self._excess(place):
                 lower = min(self.space.neighbours(place), key=self._excess, default=place)
                 if self._excess(lower) >= self._excess(place):
                     break
                 place = lower
-            self.places = self.admitted([*self.places, place])
+            ends.append(place)
+        return ends
 
     def _grow(self, rng: np.random.Generator) -> None:
         """Fill the admitted region, by drawing a few settings of its designs afresh."""
@@ -183,9 +187,9 @@ class Pool:
                 found.add(child)
                 self.places.append(child)
 
-    def _explain_emptiness(self) -> str:
-        place = min(self._refusals, key=self._excess)
-        refusal = self._refusals[place]
+    def _explain_emptiness(self, examined: list[Place]) -> str:
+        place = min(examined, key=self._excess)
+        refusal = self._refusal(place)
         assert refusal
         if refusal.kind == "illegal":
             return f"No combination of the varied knobs is legal. For one: {refusal.reason}"

@@ -1,5 +1,6 @@
 """The designs that a study may choose from, and which of them are next to each other."""
 
+import functools
 import itertools
 import math
 import re
@@ -15,6 +16,8 @@ from diastole.loop.design import PRECISIONS, SETTINGS, Design, Value
 Place = tuple[int, ...]
 """One index into the values of each axis."""
 
+REMEMBERED = 50_000
+"""Designs that a search keeps at hand, at a few kilobytes each. It considers far more."""
 _EITHER = (False, True)
 
 
@@ -117,7 +120,7 @@ class Space:
         self.size = math.prod(self.shape)
         self._steps = [_steps(name, values) for name, values in self.vary.items()]
         self._followers = sorted(range(len(vary)), key=lambda a: list(vary)[a] not in _FOLLOWERS)
-        self._judged: dict[Place, Design | str] = {}
+        self.judge = functools.lru_cache(REMEMBERED)(self._judge)
 
     def places(self) -> Iterator[Place]:
         return itertools.product(*map(range, self.shape))
@@ -140,14 +143,12 @@ class Space:
             settings["window_bytes"] = int(window.removesuffix("x")) * widest
         return self.base.replace(**settings)
 
-    def judge(self, place: Place) -> Design | str:
+    def _judge(self, place: Place) -> Design | str:
         """The design at `place`, or why it is illegal."""
-        if place not in self._judged:
-            try:
-                self._judged[place] = self.design(place)
-            except UserError as error:
-                self._judged[place] = str(error)
-        return self._judged[place]
+        try:
+            return self.design(place)
+        except UserError as error:
+            return str(error)
 
     def legal_design(self, place: Place) -> Design | None:
         design = self.judge(place)

@@ -13,7 +13,7 @@ from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.options import DATAFLOWS, EFFORTS
 from diastole.dsa.errors import UserError, suggestion
 from diastole.dsa.hardware import Hardware
-from diastole.dsa.knobs import check_knob
+from diastole.dsa.knobs import OPTIONAL_KNOBS, check_knob
 from diastole.loop.design import CHOICES, PRECISIONS, Design, Value
 from diastole.loop.space import DEFAULT_VARY, Space, axis_values
 
@@ -30,7 +30,7 @@ STRATEGIES = ("bayes", "neural", "random")
 ENGINES = ("model", "rtl")
 MAX_EFFORT = max(EFFORTS)
 DEFAULT_VERIFY = 3
-_TRIES = 8192
+_TRIES = 2048
 
 
 @dataclass(frozen=True)
@@ -176,10 +176,15 @@ class Study:
             return replace(study, hardware=self.hardware.replace(**knobs))
         except UserError:
             pinned = {name: [check_knob(name, value)] for name, value in knobs.items()}
-            space = Space(Design(self.hardware), {**pinned, **study.space().vary})
-            for place in space.sample(np.random.default_rng(0), _TRIES):
-                if design := space.legal_design(place):
-                    return replace(study, hardware=design.hardware)
+            vary = study.space().vary
+            # The default space may yet leave a feature or the window out, so sizes are tried first.
+            sizes = {name: values for name, values in vary.items() if name not in OPTIONAL_KNOBS}
+            window = {name: values for name, values in vary.items() if name == "window_bytes"}
+            for axes in (sizes, sizes | window, vary):
+                space = Space(Design(self.hardware), {**pinned, **axes})
+                for place in space.sample(np.random.default_rng(0), _TRIES):
+                    if design := space.legal_design(place):
+                        return replace(study, hardware=design.hardware)
             raise
 
     def space(self, left_out: Collection[str] = ()) -> Space:

@@ -65,6 +65,7 @@ def test_a_fixed_knob_need_be_legal_only_beside_some_varied_values(tmp_path):
     study = load_study(path)
     assert study.hardware.vector_lanes == 32
     assert "vector_lanes" not in study.space().vary
+    assert study.hardware.features == ()
     with pytest.raises(UserError, match="more than cols"):
         Study(["w"], vary={"cols": [4, 8]}).pin({"vector_lanes": 32})
 

@@ -14,6 +14,7 @@ from diastole.loop.design import Design
 from diastole.loop.pareto import Floats
 from diastole.loop.records import Trial
 from diastole.loop.scores import log
+from diastole.loop.space import REMEMBERED
 from diastole.loop.strategies.base import Observation, targets
 from diastole.loop.strategies.scaling import ScalingLaw
 
@@ -41,6 +42,8 @@ class Encoder:
         self._varied = {name: values for name, values in seen.items() if len(values) > 1}
 
     def __call__(self, trials: Sequence[Trial]) -> Floats:
+        if len(self._rows) > REMEMBERED:
+            self._rows.clear()
         if new := [trial for trial in trials if trial.design not in self._rows]:
             settings = [_describe(trial.design) for trial in new]
             columns = [
