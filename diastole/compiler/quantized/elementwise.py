@@ -73,7 +73,8 @@ def prelu(
     if known is not None and x.grid.dtype is dsl.i8:
         merged = _merged_multipliers(known - slopes.grid.zero_point, ratio)
     if merged is not None:
-        slopes = Quantized(dsl.constant(merged, dsl.i32, name=f"{name}_multipliers"), Grid(1))
+        # Schedule files know this operand by the name of the slopes.
+        slopes = Quantized(dsl.constant(merged, dsl.i32, name=slopes.tensor.name), Grid(1))
 
     def element(value: dsl.Value, slope: dsl.Value) -> dsl.Value:
         negative = dsl.minimum(value, 0)

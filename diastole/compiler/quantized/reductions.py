@@ -133,16 +133,14 @@ def softmax(name: str, x: Quantized, beta: float = 1.0, out: Grid = PROBABILITIE
     rows = _as_rows(x.tensor)
     _, powers, sums = _exponentials(name, rows, beta * x.grid.scale)
 
-    def by_row(
-        part: str, dtype: dsl.DType, function: Callable[[dsl.Axis], dsl.Value]
-    ) -> dsl.Tensor:
-        return dsl.compute(f"{name}_{part}", sums.shape, dtype, function)
+    def by_row(part: str, function: Callable[[dsl.Axis], dsl.Value]) -> dsl.Tensor:
+        return dsl.compute(f"{name}_{part}", sums.shape, dsl.i32, function)
 
-    zeros = by_row("zeros", dsl.i8, lambda n: dsl.leading_zeros(sums[n]))
-    inverse = by_row("inverse", dsl.i32, lambda n: _reciprocal(sums[n] << (zeros[n] - 1)))
+    zeros = by_row("zeros", lambda n: dsl.leading_zeros(sums[n]))
+    inverse = by_row("inverse", lambda n: _reciprocal(sums[n] << (zeros[n] - 1)))
     # 31 bits for the product, from 31 fraction bits to the result's, and the sum's bits above one.
     bits = 31 + (31 - 8 * out.dtype.size_bytes) + _SUM_INTEGER_BITS
-    shift = by_row("shift", dsl.i8, lambda n: dsl.minimum(bits - zeros[n], 63))
+    shift = by_row("shift", lambda n: dsl.minimum(bits - zeros[n], 63))
     result = dsl.compute(
         name,
         rows.shape,
