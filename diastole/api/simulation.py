@@ -70,6 +70,17 @@ class Simulation:
         layers = [asdict(layer) for layer in self.layers]
         return importlib.import_module("pandas").json_normalize(layers).set_index("name")
 
+    def plot(self) -> Any:
+        """A Plotly figure of each layer's cycles, by cause."""
+        from plotly import graph_objects
+
+        names = [escape(layer.name) for layer in self.layers]
+        figure = graph_objects.Figure()
+        for cause in advice.CAUSE_MEANINGS:
+            cycles = [layer.causes.get(cause, 0) for layer in self.layers]
+            figure.add_bar(name=cause, x=names, y=cycles)
+        return figure.update_layout(barmode="stack", xaxis_type="category", yaxis_title="cycles")
+
     @property
     def name(self) -> str:
         return self._executable.name
