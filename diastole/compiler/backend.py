@@ -11,20 +11,21 @@ from diastole.compiler.nest.nest import Nest
 from diastole.compiler.options import Options
 from diastole.compiler.schedule import text
 from diastole.compiler.schedule.bands import in_bands, named_group
-from diastole.compiler.schedule.depth_first import choose_bands
+from diastole.compiler.schedule.depth_first import with_bands
 from diastole.compiler.schedule.estimate import TRAFFIC_WEIGHT
 from diastole.compiler.schedule.learned import CostModel
 from diastole.compiler.schedule.outline import Outline
 from diastole.compiler.schedule.plan import Planner, Schedule
 from diastole.compiler.schedule.preloads import Preloads, plan_preloads
-from diastole.compiler.schedule.residency import Residency, TensorPolicy, place_tensors
+from diastole.compiler.schedule.residency import Residency
 from diastole.compiler.schedule.rough import StageWork
 from diastole.compiler.schedule.search import Search
+from diastole.compiler.schedule.tensors import TensorPolicy, place_tensors
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.program import Program
 from diastole.sim.timing import count_cycles
 
-_BREADTH = (1, 3, 8)
+_BREADTH = (1, 4, 10)
 """By effort: how many candidates are estimated, relative to effort 0."""
 _TIMED = (0, 6, 24)
 """By effort: how many candidates are timed for each distinct stage, beyond what its size earns."""
@@ -76,7 +77,15 @@ class Backend:
             residency, options.prefetch and policy.preload, options.resident_weights
         )
         # Each stage's tiles must fit what is left after all that.
-        stages = tuple(self._schedule(residency, n, effort) for n in range(len(residency.work)))
+        stages = tuple(
+            self._schedule(
+                residency,
+                n,
+                bool(preloads.during.get(n)) and not residency.outline.loops_around[n],
+                effort,
+            )
+            for n in range(len(residency.work))
+        )
         # Banks for the stages' own buffers are picked in program order, with the instructions.
         program = generate(residency, preloads, stages, options.prefetch)
         return Attempt(policy, residency, preloads, stages, program)
@@ -88,14 +97,15 @@ class Backend:
                 self._work[key] = StageWork.of(nest, self.hardware, policy.traffic_weight)
             return self._work[key]
 
-        options, residency = self.options, Residency(outline, self.hardware, work_of)
+        options, given = self.options, self.given
+        residency = Residency(outline, self.hardware, work_of, options.prefetch and policy.preload)
         rules = TensorPolicy(
             automatic=options.keep_on_chip,
             keep_state=options.resident_state,
             spare_banks=policy.spare_banks,
-            whole_banks=self.given.version == 1,
+            whole_banks=given.version == 1,
         )
-        place_tensors(residency, self.given.setting("on_chip"), rules)
+        place_tensors(residency, rules, given.setting("on_chip"), given.setting("address"))
         return residency
 
     def _run_depth_first(self, placed: Residency, policy: Policy) -> Residency:
@@ -104,20 +114,21 @@ class Backend:
         if outline.bands or not (options.depth_first and options.keep_on_chip):
             return placed
         fixed = {number for number, nest in enumerate(outline.nests) if nest.stage.name in named}
-        if chosen := choose_bands(placed, fixed):
-            banded = self._place_tensors(in_bands(outline, chosen), policy)
-            return min(placed, banded, key=lambda residency: residency.total_cycles)
-        return placed
+        return with_bands(placed, fixed, lambda banded: self._place_tensors(banded, policy))
 
-    def _schedule(self, residency: Residency, number: int, effort: int) -> Scheduled:
+    def _schedule(
+        self, residency: Residency, number: int, loads_ahead: bool, effort: int
+    ) -> Scheduled:
         """Stages with equal nests and capacity are scheduled once."""
         nest = residency.outline.nests[number]
         planner = Planner(nest, residency.capacity(number), self.hardware)
         constraints = text.constraints(nest, self.given.stages.get(nest.stage.name, {}))
-        kind = nest.signature, planner.capacity, constraints
+        kind = nest.signature, planner.capacity, constraints, loads_ahead
         if (kind, effort) not in self._chosen:
             if kind not in self._searches:
-                self._searches[kind] = Search(planner, constraints)
+                self._searches[kind] = Search(
+                    planner, constraints, len(self.outline.nests), loads_ahead
+                )
             search = self._searches[kind]
             best = search.improve(_BREADTH[effort]).schedule
             count = _TIMED[effort] + search.trials // _TRIALS_PER_TIMING

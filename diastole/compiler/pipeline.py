@@ -14,6 +14,7 @@ from diastole.compiler.needs import Needs, total
 from diastole.compiler.nest.printer import format_nests
 from diastole.compiler.options import EFFORTS, Options
 from diastole.compiler.schedule import text
+from diastole.compiler.schedule.choices import StageError
 from diastole.dsa.bus import stated_system
 from diastole.dsa.disassembly import disassemble
 from diastole.dsa.errors import UserError, suggestion
@@ -38,6 +39,7 @@ class Compiled:
     _lowered: Lowered
     _options: Options
     _attempt: Attempt
+    _dropped_settings: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return (
@@ -90,7 +92,13 @@ class Compiled:
     @property
     def notes(self) -> tuple[str, ...]:
         """What the compiler did that the figures do not show, such as the channels that went."""
-        return self._lowered.graph.notes
+        if not self._dropped_settings:
+            return self._lowered.graph.notes
+        return (
+            *self._lowered.graph.notes,
+            "An earlier version printed the schedule, and its settings no longer suit these "
+            f"stages, so they were chosen afresh: {', '.join(self._dropped_settings)}.",
+        )
 
     @cached_property
     def layers(self) -> tuple[LayerReport, ...]:
@@ -111,7 +119,7 @@ class Compiled:
                 return format_nests(outline.nests)
             case "schedule":
                 return text.format_schedules(
-                    ((s.planner.nest, s.schedule, s.planner.capacity.resident) for s in stages),
+                    zip(outline.nests, [s.schedule for s in stages], residency.spots, strict=True),
                     outline.bands,
                     prune=self._options.prune,
                     preload=self._attempt.policy.preload,
@@ -137,6 +145,22 @@ def compile_workload(
     if effort not in EFFORTS:
         raise UserError(f"There is no effort {effort!r}. Choose from: 0, 1, 2.")
     given = text.ScheduleFile() if schedules is None else text.parse_schedules(schedules)
+    dropped: list[str] = []
+    while True:
+        try:
+            compiled = _compile(workload, hardware, effort, options, given)
+        except StageError as error:
+            if not (given.printed_earlier and error.stage in given.stages):
+                raise
+            given = given.without(error.stage)
+            dropped.append(error.stage)
+        else:
+            return replace(compiled, _dropped_settings=tuple(dropped))
+
+
+def _compile(
+    workload: Workload, hardware: Hardware, effort: int, options: Options, given: text.ScheduleFile
+) -> Compiled:
     options = replace(
         options,
         prune=options.prune and given.prune,
@@ -186,6 +210,7 @@ def _check_names(lowered: Lowered, given: text.ScheduleFile) -> None:
     for name in given.stages:
         # Copies come and go with the stationary operand, so their settings may be left over.
         if name not in names and SUFFIX not in name:
-            raise UserError(
-                f"The schedule names no stage {name!r} of this workload. {suggestion(name, names)}"
+            raise StageError(
+                name,
+                f"The schedule names no stage {name!r} of this workload. {suggestion(name, names)}",
             )

@@ -141,7 +141,11 @@ class StageEmitter:
             fence = operand.tensor in self.unfenced if self.prefetch else self._must_fence()
             if fence:
                 self.unfenced.clear()
-            self._move(number, fence, buffer.phase not in flipped)
+            if buffer.phase and not self.tiling.levels[number]:  # It is mirrored.
+                self._move(number, fence, flip=True)
+                self._move(number, fence=False, flip=True)
+            else:
+                self._move(number, fence, buffer.phase not in flipped)
             flipped.add(buffer.phase)
             if number == self.nest.table:
                 self.emit(compute.table(self.tile, number))

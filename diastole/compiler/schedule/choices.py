@@ -2,19 +2,29 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
 from diastole.compiler.nest.nest import Loop, Role, Use
-from diastole.compiler.schedule.plan import DOUBLE, SHARED, SINGLE, Planner
+from diastole.compiler.schedule.plan import DOUBLE, SHARED, SINGLE, Planner, Schedule
+from diastole.compiler.schedule.pools import MIRRORED
+from diastole.dsa.errors import UserError
 
 SMALL_PARAMETER_BYTES = 8192
 """Up to this much of per-channel values is loaded once, ahead of all tiles."""
+USUAL_TILES = ((1, 16), (1, 4), (2, 8), (4, 2))
+"""The widths of a tile, in the array's columns, and its points, in the array's rows."""
 
 _SCARCE_BUFFERINGS = (
     # streamed, stationary, vector, result, paired
+    (DOUBLE, DOUBLE, MIRRORED, DOUBLE, False),
+    (DOUBLE, MIRRORED, DOUBLE, DOUBLE, False),
     (DOUBLE, DOUBLE, SINGLE, DOUBLE, False),
     (DOUBLE, DOUBLE, DOUBLE, SINGLE, False),
+    (DOUBLE, MIRRORED, MIRRORED, DOUBLE, False),
+    (DOUBLE, DOUBLE, MIRRORED, SINGLE, False),
+    (DOUBLE, MIRRORED, MIRRORED, SINGLE, False),
     (DOUBLE, DOUBLE, SINGLE, SINGLE, False),
     (DOUBLE, SINGLE, SINGLE, SINGLE, False),
     (SINGLE, DOUBLE, SINGLE, SINGLE, False),
@@ -28,6 +38,17 @@ _SCARCE_BUFFERINGS = (
 Keep = tuple[int | None, ...]
 Buffering = tuple[tuple[int, ...], bool]
 """Each operand's depth, and whether the array's two are paired."""
+
+
+class StageError(UserError):
+    """A stage cannot be scheduled as asked."""
+
+    def __init__(self, stage: str, message: str) -> None:
+        super().__init__(message)
+        self.stage = stage
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return StageError, (self.stage, str(self))
 
 
 @dataclass(frozen=True)
@@ -99,6 +120,29 @@ class Choices:
         by_input = sorted(natural, key=lambda loop: (not streamed[loop], loop in nest.streamable))
         by_weights = sorted(natural, key=lambda loop: (loop in nest.streamable, not streamed[loop]))
         return list(dict.fromkeys((*order, *nest.reduced) for order in (by_input, by_weights)))
+
+    def usual_schedules(self, like: Schedule) -> Iterator[Schedule]:
+        """For a product: whole sums of few filters at a time, with each way to reuse an operand."""
+        nest, hardware = self.nest, self.planner.hardware
+        for passes, points in USUAL_TILES:
+            tiles = [
+                sizes[-1] if n in nest.reduced else sizes[0] for n, sizes in enumerate(self.sizes)
+            ]
+            if nest.lane is not None:
+                tiles[nest.lane] = self._size_near(nest.lane, passes * hardware.cols)
+            left = min(points * hardware.rows, hardware.accumulator_bank_rows // passes)
+            for loop in reversed(nest.streamable):
+                tiles[loop] = self._size_near(loop, left)
+                left //= tiles[loop]
+            for order in self.orders:
+                for keep in self.keeps(order, like.keep):
+                    yield like._replace(tiles=tuple(tiles), order=order, keep=keep)
+
+    def _size_near(self, loop: int, most: int) -> int:
+        """The largest up to `most`, or one down to half of that if it divides the loop."""
+        sizes = [size for size in self.sizes[loop] if size <= most] or self.sizes[loop][:1]
+        extent = self.nest.loops[loop].extent
+        return max([s for s in sizes if extent % s == 0 and 2 * s >= sizes[-1]] or sizes)
 
     def first_keeps(self) -> list[Keep]:
         """With small parameters loaded once, and with nothing kept."""

@@ -1,64 +1,138 @@
 """Choosing which stages run band by band, and how large the bands are."""
 
 import bisect
+import functools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.nest.nest import Use
-from diastole.compiler.schedule.bands import MOST_STAGES, Group, groups_ending_at
+from diastole.compiler.schedule.bands import MOST_STAGES, Group, groups_ending_at, in_bands
 from diastole.compiler.schedule.estimate import ARRAY_USES, TRAFFIC_WEIGHT
-from diastole.compiler.schedule.outline import size_bytes
+from diastole.compiler.schedule.outline import Outline, size_bytes
 from diastole.compiler.schedule.residency import Residency
+from diastole.compiler.schedule.rough import StageWork
 from diastole.compiler.schedule.routes import routes
 from diastole.dsa.formats import WORD_BYTES, paging
 
 STAGE_WORDS = 28
 """About the code of one stage in a band."""
-FREE_BANKS_TRIED = (2, 3, 4, 6)
+FREE_BANKS_TRIED = (2, 3, 4, 5, 7)
 """The largest bands are priced that leave the fullest stage this many banks."""
 COUNTS_TRIED = 4
 """Among so many numbers of bands from there, the one that overruns least is taken."""
-EXPOSED_SHARE = 0.5
-"""Of the transfers of a tensor that must leave the chip to make space for bands."""
+LEAST_GAIN = 0.005
+"""The guess is rough, so bands must promise this much."""
+EXPOSED_SHARE = 0.25
+"""Of the transfers that bands add: constants for each band, and tensors that make way for them."""
+BUS_WEIGHTS = (0.32, 0.2, 0.1, 0.0)
+"""How many cycles may go for each that the bus saves. The first within the limits is taken."""
+MOST_SLOWDOWN = 0.015
+LEAST_SAVING = 0.2
+"""Bands may slow a program down, by so much at most, only to save this share of its traffic."""
+
+
+class _Cost(NamedTuple):
+    cycles: float = 0.0
+    bus_cycles: float = 0.0
+    """Of moving activations."""
+
+    def plus(self, other: "_Cost", times: float = 1) -> "_Cost":
+        return _Cost(self.cycles + times * other.cycles, self.bus_cycles + times * other.bus_cycles)
+
+    def score(self, bus_weight: float) -> float:
+        return self.cycles + bus_weight * self.bus_cycles
+
+
+class _Option(NamedTuple):
+    group: Group
+    size: int
+    cost: _Cost
 
 
 class _Choice(NamedTuple):
-    cycles: float
+    cost: _Cost = _Cost()
     groups: tuple[tuple[Group, int], ...] = ()
+    """Each with the size of its bands."""
 
 
-def choose_bands(residency: Residency, fixed: Collection[int]) -> tuple[tuple[Group, int], ...]:
-    """The groups and sizes that are guessed to do best, given how `residency` does without any.
+def _cost(work: StageWork, masks: Sequence[int], priced_cycles: float) -> _Cost:
+    bus_cycles = work.activation_cycles(masks)
+    return _Cost(priced_cycles - TRAFFIC_WEIGHT * bus_cycles, bus_cycles)
 
-    The stages in `fixed` stay as they are.
-    """
+
+def _stage_cost(residency: Residency, stage: int) -> _Cost:
+    once = _cost(residency.work[stage], residency.masks[stage], residency.cycles[stage])
+    return _Cost().plus(once, residency.outline.repetitions[stage])
+
+
+def _program_cost(residency: Residency) -> _Cost:
+    stages = range(len(residency.work))
+    return functools.reduce(
+        _Cost.plus, (_stage_cost(residency, stage) for stage in stages), _Cost()
+    )
+
+
+def with_bands(
+    whole: Residency, fixed: Collection[int], place: Callable[[Outline], Residency]
+) -> Residency:
+    """What `place` makes of the best bands, or else `whole`. The stages in `fixed` stay whole."""
+    options = [list(_options(whole, last, fixed)) for last in range(len(whole.work))]
+    before = _program_cost(whole)
+    constant_cycles = routes(whole.hardware).constants.byte_cycles * sum(
+        stream.size_bytes for work in whole.work for stream in work.streams if stream.is_constant
+    )
+
+    def pays(after: _Cost) -> bool:
+        saving = before.bus_cycles - after.bus_cycles
+        saves_much = saving >= LEAST_SAVING * (before.bus_cycles + constant_cycles)
+        return after.cycles < before.cycles * (1 + MOST_SLOWDOWN if saves_much else 1)
+
+    tried = set()
+    for bus_weight in BUS_WEIGHTS if any(options) else ():
+        choice = _best_choice(whole, options, bus_weight)
+        if choice.groups and choice.groups not in tried:
+            tried.add(choice.groups)
+            # Tensors beside a group may find other places, so only placing them all tells.
+            if choice.cost.cycles < before.cycles * (1 + 3 * MOST_SLOWDOWN):
+                banded = place(in_bands(whole.outline, choice.groups))
+                if pays(_program_cost(banded)):
+                    return banded
+    return whole
+
+
+def _options(residency: Residency, last: int, fixed: Collection[int]) -> Iterator[_Option]:
+    """The bands that end at a stage and keep some tensor from leaving the chip."""
     outline = residency.outline
-    leaves_chip = [
-        nest.operands[-1].tensor not in residency.tensors
-        and nest.operands[-1].tensor not in outline.graph.pinned
-        for nest in outline.nests
-    ]
-    best = [_Choice(0.0)]
+
+    def leaves_chip(stage: int) -> bool:
+        tensor = outline.nests[stage].operands[-1].tensor
+        return tensor not in residency.tensors and tensor not in outline.graph.pinned
+
+    if last not in fixed and any(map(leaves_chip, range(max(0, last - MOST_STAGES), last))):
+        for group in groups_ending_at(outline, last):
+            if group.stages.start in fixed:
+                return
+            if any(map(leaves_chip, group.stages[:-1])):
+                yield from _Pricing(residency, group).options()
+
+
+def _best_choice(
+    residency: Residency, options: Sequence[Sequence[_Option]], bus_weight: float
+) -> _Choice:
+    best = [_Choice()]
     """For the stages before each."""
-    for last, times in enumerate(outline.repetitions):
-        options = [best[last]._replace(cycles=best[last].cycles + times * residency.cycles[last])]
-        for group in (
-            groups_ending_at(outline, last)
-            if any(leaves_chip[max(0, last - MOST_STAGES) : last])
-            else ()
-        ):
-            if group.stages.start in fixed or last in fixed:
-                break
-            if any(leaves_chip[group.stages.start : last]):
-                cycles, size = _Pricing(residency, group).best()
-                before = best[group.stages.start]
-                options.append(
-                    _Choice(before.cycles + times * cycles, (*before.groups, (group, size)))
-                )
-        best.append(min(options, key=lambda choice: choice.cycles))
-    return best[-1].groups
+    for last, times in enumerate(residency.outline.repetitions):
+        alone = best[last]._replace(cost=best[last].cost.plus(_stage_cost(residency, last)))
+        choices = [alone]
+        for group, size, cost in options[last]:
+            earlier = best[group.stages.start]
+            choices.append(
+                _Choice(earlier.cost.plus(cost, times), (*earlier.groups, (group, size)))
+            )
+        best.append(min(choices, key=lambda choice: choice.cost.score(bus_weight)))
+    return best[-1]
 
 
 class _Pricing:
@@ -80,20 +154,17 @@ class _Pricing:
         }
         """The other tensors that are on chip meanwhile."""
 
-    def best(self) -> tuple[float, int]:
-        """The cycles and the size of the best bands, with the neighbours on chip or all off it."""
+    def options(self) -> Iterator[_Option]:
+        """With the neighbours on chip, and with all of them off it."""
         route, weight = routes(self.hardware).activations, self.residency.work[0].traffic_weight
-        eviction_cycles = sum(
-            route.trip_cycles + size_bytes(tensor) * route.byte_cycles * (EXPOSED_SHARE + weight)
-            for tensor in self.neighbours
-        )
-        options = [(math.inf, 0)]
+        bus_cycles = route.byte_cycles * sum(map(size_bytes, self.neighbours))
+        eviction = _Cost((EXPOSED_SHARE + weight - TRAFFIC_WEIGHT) * bus_cycles, bus_cycles)
         for staying in (self.neighbours, {}) if self.neighbours else (self.neighbours,):
             banks = self.hardware.banks - len({b for banks in staying.values() for b in banks})
-            extra = 0 if staying else eviction_cycles
             for size in dict.fromkeys(self._sizes(banks)):
-                options.append((self._cycles(size, banks, staying.keys()) + extra, size))
-        return min(options)
+                cost = self._cost(size, banks, staying.keys())
+                if cost.cycles < math.inf:
+                    yield _Option(self.group, size, cost if staying else cost.plus(eviction))
 
     def _taken_banks(self, size: int) -> list[int]:
         """By the bands, during each stage."""
@@ -124,7 +195,7 @@ class _Pricing:
             if allowed:
                 yield min(allowed, key=lambda size: group.count(size) * size)
 
-    def _cycles(self, size: int, banks: int, staying: Collection[ir.Tensor]) -> float:
+    def _cost(self, size: int, banks: int, staying: Collection[ir.Tensor]) -> _Cost:
         hardware, group, known = self.hardware, self.group, routes(self.hardware)
         count, taken = group.count(size), self._taken_banks(size)
         works = [
@@ -141,24 +212,26 @@ class _Pricing:
         options = []
         for constants_stay in (False, True):
             free = banks - (constant_banks if constants_stay else 0)
-            cycles = (1 + TRAFFIC_WEIGHT) * load_cycles if constants_stay else 0.0
+            if free < max(taken):
+                continue
+            cost = _Cost(load_cycles * (1 if constants_stay else count * EXPOSED_SHARE))
             for nest, work, own in zip(self.nests, works, taken, strict=True):
                 masks = [
-                    1 << number
-                    if operand.tensor in self.lifetimes
-                    or operand.tensor in staying
-                    or (constants_stay and stream.is_constant)
-                    else 0
-                    for number, (operand, stream) in enumerate(
-                        zip(nest.operands, work.streams, strict=True)
-                    )
+                    1 << number if self._stays(operand.tensor, staying, constants_stay) else 0
+                    for number, operand in enumerate(nest.operands)
                 ]
-                cycles += count * work.cycles(masks, (free - own,)) if free >= own else math.inf
-            options.append(cycles)
+                cost = cost.plus(_cost(work, masks, work.cycles(masks, (free - own,))), count)
+            options.append(cost)
+        best = min(options, default=_Cost(math.inf))
         pages, words = paging(hardware), STAGE_WORDS * len(self.nests)
         if words > (pages.pages - pages.pages_ahead - 1) * pages.page_words:
             fetch_cycles = (
                 words * WORD_BYTES * known.program.byte_cycles + known.program.trip_cycles
             )
-            return min(options) + (count - 1) * fetch_cycles
-        return min(options)
+            best = best.plus(_Cost(fetch_cycles), count - 1)
+        return best._replace(cycles=(1 + LEAST_GAIN) * best.cycles)
+
+    def _stays(self, tensor: ir.Tensor, staying: Collection[ir.Tensor], constants: bool) -> bool:
+        if isinstance(tensor, ir.Constant):
+            return constants
+        return tensor in self.lifetimes or tensor in staying

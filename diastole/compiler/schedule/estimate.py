@@ -17,7 +17,7 @@ from diastole.dsa.formats import WORD_BYTES, instruction_format, paging
 
 SIDE_WEIGHT = 0.02
 """What a cycle counts for on an engine that is not the limit."""
-TRAFFIC_WEIGHT = 0.1
+TRAFFIC_WEIGHT = 0.07
 """What a cycle on the bus counts for besides: external bytes are much of a design's energy."""
 FETCH_WEIGHT = 0.25
 """What a cycle of fetching instructions counts for besides: it holds up the loads behind it."""

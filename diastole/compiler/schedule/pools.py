@@ -17,6 +17,15 @@ from diastole.compiler.schedule.plan import (
 )
 from diastole.dsa import isa
 
+MIRRORED = 3
+"""A depth for an operand that is loaded once: into both buffers of a neighbour, taking no bank."""
+_HOSTS = {
+    Use.STREAMED: (Use.STATIONARY,),
+    Use.STATIONARY: (Use.STREAMED, Use.STATIONARY),
+    Use.VECTOR: (Use.VECTOR, Use.RESULT),
+    Use.RESULT: (),
+}
+"""The ports whose double buffers may take a mirrored operand, best first."""
 _SHARED_POOL = (SHARED, Use.RESULT, 0)
 _SPILLED_BYTES = 4
 
@@ -37,17 +46,28 @@ def group_buffers(planner: Planner, schedule: Schedule, tiling: Tiling) -> list[
     """Buffers share a pool if they have the same port, and are filled at the same times."""
     operands, sizes, runs = planner.nest.operands, tiling.buffer_bytes, planner.capacity.runs
     groups: dict[tuple[int, Use, int], list[int]] = {}
+    mirrored = []
     for number in planner.moved:
         level, port = tiling.levels[number], operands[number].use
         if schedule.paired and port is Use.STREAMED:
             port = Use.STATIONARY
         if schedule.buffers[number] == SHARED:
             key = _SHARED_POOL
-        elif schedule.buffers[number] == DOUBLE and level:
+        elif schedule.buffers[number] >= DOUBLE and level:
             key = DOUBLE, port, level
+        elif schedule.buffers[number] == MIRRORED:
+            mirrored.append(number)
+            continue
         else:
             key = SINGLE, port, 0
         groups.setdefault(key, []).append(number)
+    for number in mirrored:
+        ports = _HOSTS[operands[number].use]
+        hosts = (key for port in ports for key in groups if key[:2] == (DOUBLE, port))
+        if (host := next(hosts, None)) is None:
+            name = operands[number].name
+            return Refusal(f"no double buffer beside {name!r} could hold its two copies", ())
+        groups[host].append(number)
     spilled_bytes = _SPILLED_BYTES * sum(itertools.compress(tiling.slot_sizes, tiling.spilled))
     if spilled_bytes:
         groups.setdefault(_SHARED_POOL, [])

@@ -16,13 +16,18 @@ from diastole.compiler.schedule.constants import Whole, whole_constant
 from diastole.compiler.schedule.estimate import TRAFFIC_WEIGHT
 from diastole.compiler.schedule.outline import Segment
 from diastole.compiler.schedule.residency import Offer, Residency, User
+from diastole.compiler.schedule.rough import EXPOSED_SHARE, is_small
 from diastole.compiler.schedule.routes import routes
 
 SHORT_TRIPS = 4
 """A transfer that takes no more than this many round trips gains nothing by being cut in tiles."""
+SCARCE_SHARE = 0.5
+"""If the constants take this much of the engines' time to load, the bus should never idle."""
 MOST_SEGMENTS_AHEAD = 24
+SAFE_SHARE = 0.6
+"""Of a stage's idle time, unless the bus is scarce. Later code waits behind the loads."""
 OVERDRAFT = 1.5
-"""A constant is loaded ahead if it takes at most this many times the idle time that is left."""
+"""On a scarce bus, a constant may take this many times the idle time that is left."""
 STAGE_CODE_BYTES = 400
 """About what the bus fetches for each stage."""
 
@@ -60,6 +65,7 @@ class _Bundle(NamedTuple):
 
 
 def plan_preloads(residency: Residency, ahead: bool, resident_weights: bool) -> Preloads:
+    residency.turn_to_constants()
     planner = _Planner(residency)
     if resident_weights:
         planner.keep_between_runs()
@@ -76,6 +82,12 @@ class _Planner:
         self.preloads = Preloads()
         self.waiting = [list(self._bundles(number)) for number in range(len(self.segments))]
         """By segment: the bundles that are not placed yet."""
+        load_cycles = self._load_cycles([each for bundles in self.waiting for each in bundles])
+        busy_cycles = sum(
+            times * max(work.matrix_cycles, work.vector_cycles)
+            for work, times in zip(residency.work, residency.outline.repetitions, strict=True)
+        )
+        self.bus_is_scarce = load_cycles >= SCARCE_SHARE * busy_cycles
 
     def _bundles(self, segment: int) -> Iterator[_Bundle]:
         """Equal constants of one loop, such as the weights of two time steps, are one bundle."""
@@ -103,6 +115,17 @@ class _Planner:
     def _load_cycles(self, bundles: Sequence[_Bundle]) -> float:
         return sum(bundle.size_bytes for bundle in bundles) * self.routes.constants.byte_cycles
 
+    def _gain(self, bundle: _Bundle) -> float:
+        """What its stages are guessed to lose as long as their small constants are not on chip."""
+        residency = self.residency
+        if not is_small(bundle.size_bytes, residency.hardware):
+            return 0
+        return sum(
+            residency.outline.repetitions[stage]
+            * (residency.cycles[stage] - residency.hoped_cycles(stage))
+            for stage in {user.stage for user in bundle.users}
+        )
+
     def _take(self, bundle: _Bundle, address: int, stages: range, into: list[Transfer]) -> None:
         self.residency.take(address, bundle.size_bytes, stages, bundle.users)
         self.waiting[bundle.segment].remove(bundle)
@@ -115,7 +138,7 @@ class _Planner:
         always = range(len(self.residency.outline.nests))
         for bundle in [bundle for bundles in self.waiting for bundle in bundles]:
             best = min(self.residency.offers(bundle.size_bytes, always, bundle.users), default=None)
-            if best and best.change < 0:
+            if best and best.change < self._gain(bundle) + self._load_cycles([bundle]):
                 self._take(bundle, best.address, always, self.preloads.setup)
 
     def issue_at(self, number: int) -> None:
@@ -127,23 +150,30 @@ class _Planner:
         idle_cycles = self._idle_cycles(segment)
         short_cycles = SHORT_TRIPS * constants.trip_cycles
         later = self.waiting[number + 1 : number + 1 + MOST_SEGMENTS_AHEAD]
-        if segment.iterations > 1:
-            for bundle in sorted(self.waiting[number], key=lambda bundle: bundle.size_bytes):
-                self._load_for_itself(bundle, before, self._load_cycles([bundle]))
-        elif any(later) and idle_cycles > 0:
-            worth_waiting = idle_cycles / 2 if self.routes.has_slow_constants else 0
-            if own_cycles <= max(short_cycles, worth_waiting):
-                for bundle in list(self.waiting[number]):
-                    self._load_for_itself(bundle, before, 0)
+        # A short wait for its own constants is worth it if it can then load those of others.
+        short = own_cycles <= max(short_cycles, idle_cycles / 2 if self.bus_is_scarce else 0)
+        worth_waiting = short and any(later) and idle_cycles > 0
+        for bundle in sorted(self.waiting[number], key=lambda bundle: bundle.size_bytes):
+            self._load_for_itself(
+                bundle, before, 0 if worth_waiting else self._load_cycles([bundle])
+            )
         if self.waiting[number] or idle_cycles <= 0:
             return  # Its own loads would wait behind those for later stages.
+        overdraft = OVERDRAFT if self.bus_is_scarce else 1
+        idle_cycles *= 1 if self.bus_is_scarce else SAFE_SHARE
         stuck: set[Use] = set()
         for distance, bundles in enumerate(later):
             for bundle in list(bundles):
                 cycles = self._load_cycles([bundle])
-                is_due = distance == 0 and (cycles <= short_cycles or self._must_not_idle(bundle))
-                in_time = is_due or cycles <= OVERDRAFT * idle_cycles
-                if bundle.use not in stuck and in_time and self._load_ahead(bundle, segment):
+                is_due = distance == 0 and (
+                    cycles <= short_cycles + idle_cycles or self._must_not_idle(bundle)
+                )
+                in_time = is_due or cycles <= overdraft * idle_cycles
+                if (
+                    bundle.use not in stuck
+                    and in_time
+                    and self._load_ahead(bundle, segment, distance == 0)
+                ):
                     idle_cycles -= cycles
                 elif distance:
                     stuck.add(bundle.use)
@@ -152,7 +182,7 @@ class _Planner:
 
     def _must_not_idle(self, bundle: _Bundle) -> bool:
         fits_a_bank = bundle.size_bytes <= self.residency.hardware.bank_bytes
-        return self.routes.has_slow_constants and fits_a_bank
+        return self.bus_is_scarce and fits_a_bank
 
     def _idle_cycles(self, segment: Segment) -> float:
         """How long a segment runs with no load of activations, if they come in one piece."""
@@ -187,7 +217,7 @@ class _Planner:
                 late_cycles = 0 if early or _ending_at(into, address) else trip_cycles
                 options.append((change + late_cycles, change, address, start))
         _, change, address, start = min(options, default=(0, math.inf, 0, 0))
-        if change + (1 + TRAFFIC_WEIGHT) * wait_cycles < 0:
+        if change + (1 + TRAFFIC_WEIGHT) * wait_cycles < self._gain(bundle):
             self._take(bundle, address, range(start, stages.stop), into)
 
     def _touched(self, stages: range) -> int:
@@ -197,7 +227,7 @@ class _Planner:
                 banks |= mask
         return banks
 
-    def _load_ahead(self, bundle: _Bundle, issuer: Segment) -> bool:
+    def _load_ahead(self, bundle: _Bundle, issuer: Segment, is_next: bool) -> bool:
         residency, first = self.residency, issuer.stages.start
         stages = range(first, self.segments[bundle.segment].stages.stop)
         touched, trip_cycles = self._touched(issuer.stages), self.routes.constants.trip_cycles
@@ -209,10 +239,14 @@ class _Planner:
             if not _ending_at(into, address):
                 cost += trip_cycles if waits else self.routes.instruction_cycles
             options.append((Offer(change + cost, address), into))
-        best, into = min(options, key=lambda option: option[0], default=(Offer(0, 0), []))
-        if best.change < 0:
+        best, into = min(options, key=lambda option: option[0], default=(Offer(math.inf, 0), []))
+        saved_cycles = 0.0
+        if is_small(bundle.size_bytes, residency.hardware):
+            share = 1 if is_next or self.bus_is_scarce else EXPOSED_SHARE
+            saved_cycles = trip_cycles + share * self._load_cycles([bundle])
+        if best.change < saved_cycles:
             self._take(bundle, best.address, stages, into)
-        return best.change < 0
+        return best.change < saved_cycles
 
 
 def _ending_at(transfers: Sequence[Transfer], address: int) -> Transfer | None:

@@ -3,15 +3,14 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.nest.nest import Nest
-from diastole.compiler.schedule.outline import Margins, Outline, size_bytes
+from diastole.compiler.schedule.outline import Outline
 from diastole.compiler.schedule.plan import Capacity
 from diastole.compiler.schedule.rough import StageWork
-from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
 
 BANK_CYCLES = 1.0
@@ -46,8 +45,13 @@ class Residency:
     """Places blocks one by one, each where it is guessed to save most."""
 
     def __init__(
-        self, outline: Outline, hardware: Hardware, work_of: Callable[[Nest], StageWork]
+        self,
+        outline: Outline,
+        hardware: Hardware,
+        work_of: Callable[[Nest], StageWork],
+        preloads: bool,
     ) -> None:
+        """`preloads` says that constants will be placed too, once the tensors are."""
         self.outline, self.hardware = outline, hardware
         self.work = [work_of(nest) for nest in outline.nests]
         self.tensors: dict[ir.Tensor, Spot] = {}
@@ -58,11 +62,22 @@ class Residency:
         self.taken = [0] * len(outline.nests)
         self.blocks: list[list[range]] = [[] for _ in outline.nests]
         """The bytes that are taken during each stage."""
-        self.cycles = [
-            work.cycles(masks, (hardware.banks,))
-            for work, masks in zip(self.work, self.masks, strict=True)
-        ]
+        self.cycles = [0.0] * len(outline.nests)
         """The guess for one run of each stage."""
+        self.expects_preloads, self.places_constants = preloads, False
+        self._guess(range(len(self.work)))
+
+    def turn_to_constants(self) -> None:
+        """From now on, the guesses count only on those that have been placed."""
+        self.expects_preloads, self.places_constants = False, True
+        self._guess(range(len(self.work)))
+
+    def _guess(self, stages: range) -> None:
+        for stage in stages:
+            runs = self._run_lengths(self.taken[stage])
+            self.cycles[stage] = self.work[stage].cycles(
+                self.masks[stage], runs, self.expects_preloads
+            )
 
     @property
     def total_cycles(self) -> float:
@@ -87,17 +102,22 @@ class Residency:
         return (1 << len(banks)) - 1 << banks.start
 
     def offers(
-        self, size: int, stages: range, users: Sequence[User], share_banks: bool = True
+        self,
+        size: int,
+        stages: range,
+        users: Sequence[User],
+        share_banks: bool = True,
+        first: Sequence[int] = (),
     ) -> list[Offer]:
-        """The places for a block that leave every stage enough to run."""
+        """The places for a block that leave every stage enough to run, `first` among them."""
         if size > self.hardware.scratchpad_bytes:
             return []
-        addresses = [*self._fresh_addresses(size, stages)]
+        addresses = [*first, *self._fresh_addresses(size, stages)]
         if share_banks:
             addresses += itertools.islice(self._shared_addresses(size, stages), MOST_SHARED_PLACES)
         offers = (
             Offer(self._change(self.mask(address, size), stages, users), address)
-            for address in addresses
+            for address in dict.fromkeys(addresses)
         )
         return [offer for offer in offers if offer.change < math.inf]
 
@@ -130,11 +150,27 @@ class Residency:
         for stage in stages:
             more = mask & ~self.taken[stage]
             if more or stage in masks:
-                runs = self._run_lengths(self.taken[stage] | mask)
-                cycles = self.work[stage].cycles(masks.get(stage, self.masks[stage]), runs)
-                change += (cycles - self.cycles[stage]) * self.outline.repetitions[stage]
+                own = self._stage_change(stage, masks.get(stage), self.taken[stage] | mask)
+                change += own * self.outline.repetitions[stage]
                 change += BANK_CYCLES * more.bit_count()
         return change
+
+    def _stage_change(self, stage: int, masks: Sequence[int] | None, taken: int) -> float:
+        """`masks` are given if the stage uses the block.
+
+        A small constant is priced against the best place that it could have had, so that it also
+        leaves good places for those that are still to come.
+        """
+        work, runs, before = self.work[stage], self._run_lengths(taken), self.masks[stage]
+        if not self.places_constants:
+            return work.cycles(masks or before, runs, self.expects_preloads) - self.cycles[stage]
+        harm = work.cycles(masks or before, runs, preloads=True) - self.hoped_cycles(stage)
+        return harm if masks else max(harm, work.cycles(before, runs) - self.cycles[stage])
+
+    def hoped_cycles(self, stage: int) -> float:
+        """The guess if all of its small constants were loaded ahead."""
+        runs = self._run_lengths(self.taken[stage])
+        return self.work[stage].cycles(self.masks[stage], runs, preloads=True)
 
     def take(self, address: int, size: int, stages: range, users: Sequence[User]) -> None:
         banks, mask = self.banks(address, size), self.mask(address, size)
@@ -144,8 +180,24 @@ class Residency:
         for stage in stages:
             self.taken[stage] |= mask
             self.blocks[stage].append(range(address, address + size))
-            runs = self._run_lengths(self.taken[stage])
-            self.cycles[stage] = self.work[stage].cycles(self.masks[stage], runs)
+        self._guess(stages)
+
+    def release(self, address: int, size: int, stages: range, users: Sequence[User]) -> None:
+        for stage, operand, _ in users:
+            self.spots[stage][operand], self.masks[stage][operand] = None, 0
+        for stage in stages:
+            self.blocks[stage].remove(range(address, address + size))
+            self.taken[stage] = 0
+            for block in self.blocks[stage]:
+                self.taken[stage] |= self.mask(block.start, len(block))
+        self._guess(stages)
+
+    def is_free(self, address: int, size: int, stages: range, users: Sequence[User]) -> bool:
+        """Whether a block could lie there."""
+        inside = 0 <= address <= self.hardware.scratchpad_bytes - size
+        blocks = (block for stage in stages for block in self.blocks[stage])
+        clear = not any(block.start < address + size and address < block.stop for block in blocks)
+        return inside and clear and self._change(self.mask(address, size), stages, users) < math.inf
 
 
 @functools.lru_cache(maxsize=4096)
@@ -158,58 +210,3 @@ def _free_runs(taken: int, banks: int) -> tuple[range, ...]:
 @functools.lru_cache(maxsize=4096)
 def _run_lengths(taken: int, banks: int) -> tuple[int, ...]:
     return tuple(map(len, _free_runs(taken, banks)))
-
-
-class TensorPolicy(NamedTuple):
-    automatic: bool = True
-    """Tensors that `on_chip` does not name stay where that pays."""
-    keep_state: bool = True
-    """State may stay between runs."""
-    spare_banks: int = 0
-    """A tensor stays only if it leaves every stage this many."""
-    whole_banks: bool = False
-    """Each takes the first empty banks that will do, as version 1 of the schedule file expects."""
-
-
-def place_tensors(residency: Residency, on_chip: Mapping[str, bool], policy: TensorPolicy) -> None:
-    """`on_chip` says by stage whether its result stays."""
-    outline, graph = residency.outline, residency.outline.graph
-    never = {*graph.outputs.values(), *graph.external}
-    if not policy.keep_state:
-        never.update(graph.persistent)
-    named = {n.operands[-1].tensor: n.stage.name for n in outline.nests if n.stage.name in on_chip}
-    tensors = list(named) if policy.whole_banks else []
-    tensors += sorted(
-        (tensor for tensor in outline.lifetimes if not (policy.whole_banks and tensor in named)),
-        key=lambda t: (t not in outline.band_tensors, t not in graph.states, outline.uses[t][:1]),
-    )
-    for tensor in (tensor for tensor in tensors if tensor in named and on_chip[named[tensor]]):
-        if tensor in never or not _place(residency, tensor, policy, insist=True):
-            raise UserError(
-                f"Stage {named[tensor]!r}: its result of {size_bytes(tensor)} bytes cannot stay on "
-                "chip. It is an output, or too few banks are free. Use on_chip = false."
-            )
-    for tensor in tensors:
-        may_stay = policy.automatic or tensor in outline.band_tensors
-        if may_stay and tensor not in never and tensor not in named:
-            _place(residency, tensor, policy, insist=False)
-
-
-def _place(residency: Residency, tensor: ir.Tensor, policy: TensorPolicy, insist: bool) -> bool:
-    outline, word_bytes = residency.outline, residency.hardware.bus_bytes
-    before = outline.margins.get(tensor, Margins()).before
-    size = -(-outline.padded_bytes(tensor) // word_bytes) * word_bytes
-    stages = outline.lifetimes[tensor]
-    users = [User(stage, operand, before) for stage, operand in outline.uses[tensor]]
-    offers = residency.offers(size, stages, users, share_banks=not policy.whole_banks)
-    if not offers:
-        return False
-    best = offers[0] if policy.whole_banks else min(offers, key=lambda offer: offer.change)
-    if not insist:
-        mask = residency.mask(best.address, size)
-        most_taken = max((residency.taken[stage] | mask).bit_count() for stage in stages)
-        if best.change >= 0 or residency.hardware.banks - most_taken < policy.spare_banks:
-            return False
-    residency.take(best.address, size, stages, users)
-    residency.tensors[tensor] = Spot(best.address + before, residency.banks(best.address, size))
-    return True

@@ -1,7 +1,9 @@
 """A guess at a stage's cycles before it has a schedule, for deciding what stays on chip."""
 
+import dataclasses
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -21,6 +23,23 @@ GOOD_TILE_PASSES = 8
 """A tile should be worth this many passes of the array, and outlast the memory's latency."""
 EXPOSED_SHARE = 0.25
 """Of the wait for a stage's first constants, if a spare bank lets them load early."""
+HELD_SHARE = 0.7
+"""Of the free banks: what can hold one factor of a product while the other streams by."""
+USUAL_PASS_POINTS = 128
+"""Schedules rarely stream more points in a pass."""
+SMALL_SHARE = 0.5
+"""Of a bank: a constant up to this large is likely to be loaded ahead."""
+
+
+class _Clashes(NamedTuple):
+    """Which ports share a bank."""
+
+    array: bool
+    """The array's two."""
+    lanes: bool
+    """The vector engine's two."""
+    engines: bool
+    """One of the array's and one of the vector engine's."""
 
 
 class Stream(NamedTuple):
@@ -47,9 +66,11 @@ class StageWork:
     passes: float
     vector_cycles: float
     streams: tuple[Stream, ...]
+    vector_passes: int
+    """Only the last of them writes the result."""
     may_spill: bool
     traffic_weight: float
-    _known: dict[object, float] = field(default_factory=dict)
+    _known: dict[object, float] = field(default_factory=dict, init=False)
 
     @staticmethod
     def of(nest: Nest, hardware: Hardware, traffic_weight: float = TRAFFIC_WEIGHT) -> "StageWork":
@@ -67,6 +88,7 @@ class StageWork:
             passes,
             LaneWork(nest, hardware).cycles(tiles),
             tuple(_stream(nest, operand) for operand in nest.operands),
+            1 if nest.inner else max(1, len(nest.outer)),
             len(nest.slots) * pooled > hardware.accumulator_bank_rows,
             traffic_weight,
         )
@@ -91,49 +113,103 @@ class StageWork:
             matrix_cycles = max(matrix_cycles, passes * self.hardware.rows)
         overhead = PASS_OVERHEAD_CYCLES * len(nest.inner + nest.outer)
         vector_cycles = self.vector_cycles * share + overhead * (1 - share)
-        return StageWork(
-            self.hardware, matrix_cycles, passes, vector_cycles, tuple(streams), self.may_spill,
-            self.traffic_weight,
-        )  # fmt: skip
+        return dataclasses.replace(
+            self,
+            matrix_cycles=matrix_cycles,
+            passes=passes,
+            vector_cycles=vector_cycles,
+            streams=tuple(streams),
+        )
 
     def route(self, stream: Stream) -> Route:
         known = routes(self.hardware)
         return known.constants if stream.is_constant else known.activations
 
-    def cycles(self, masks: Sequence[int], runs: tuple[int, ...]) -> float:
+    def activation_cycles(self, masks: Sequence[int]) -> float:
+        """How long the bus takes over the operands that are neither on chip nor constant."""
+        streams = zip(self.streams, masks, strict=True)
+        size = sum(each.size_bytes for each, mask in streams if not (mask or each.is_constant))
+        return size * routes(self.hardware).activations.byte_cycles
+
+    def cycles(self, masks: Sequence[int], runs: tuple[int, ...], preloads: bool = False) -> float:
         """With a price on traffic. Infinite if the stage might not fit.
 
         `masks` has the banks of each operand that is on chip, and `runs` the free banks' lengths.
+        With `preloads`, small constants count as loaded ahead, to where they do least harm.
         """
         banks = dict.fromkeys(Use, 0)
         for stream, mask in zip(self.streams, masks, strict=True):
             banks[stream.use] |= mask
         x, w, read, written = banks.values()
-        clashes = bool(x & w), bool(read & written), bool((x | w) & (read | written))
-        key = tuple(map(bool, masks)), clashes, runs
+        clashes = _Clashes(bool(x & w), bool(read & written), bool((x | w) & (read | written)))
+        key = tuple(map(bool, masks)), clashes, runs, preloads
         if key not in self._known:
             moved = [stream for stream, mask in zip(self.streams, masks, strict=True) if not mask]
-            self._known[key] = self._cycles(moved, runs, *clashes)
+            working_bytes = max(runs, default=0) * self.hardware.bank_bytes
+            if (moved or self.may_spill) and working_bytes < WORKING_BYTES:
+                self._known[key] = math.inf
+            else:
+                self._known[key] = self._best_cycles(moved, runs, clashes, preloads)
         return self._known[key]
+
+    def _best_cycles(
+        self, moved: Sequence[Stream], runs: tuple[int, ...], clashes: _Clashes, preloads: bool
+    ) -> float:
+        small = [s for s in moved if s.is_constant and is_small(s.size_bytes, self.hardware)]
+        rest = [stream for stream in moved if stream not in small]
+        if not small:
+            return self._cycles(moved, runs, clashes)
+        uses = {stream.use for stream in small}
+        if preloads:
+            hosts = {stream.use for stream in self.streams if stream not in small}
+            return min(self._with_guests(rest, runs, clashes, uses, hosts))
+        cycles = self._cycles(moved, runs, clashes)
+        if hosts := {stream.use for stream in rest}:
+            route = self.route(small[0])
+            wait = route.trip_cycles + 2 * route.byte_cycles * sum(s.size_bytes for s in small)
+            cycles = min(cycles, wait + min(self._with_guests(rest, runs, clashes, uses, hosts)))
+        return cycles
+
+    def _with_guests(
+        self,
+        moved: Sequence[Stream],
+        runs: tuple[int, ...],
+        clashes: _Clashes,
+        guests: set[Use],
+        hosts: set[Use],
+    ) -> Iterator[float]:
+        """Small weights and parameters each take a bank, or lie in the banks of a host."""
+        weights = [(1 if guests & ARRAY_USES else 0, clashes.array)]
+        if guests & ARRAY_USES and hosts & ARRAY_USES:
+            weights.append((0, True))
+        parameters = [(0, clashes.lanes)]
+        if Use.VECTOR in guests and Use.VECTOR not in hosts:
+            parameters = [(1, clashes.lanes), *([(0, True)] if Use.RESULT in hosts else [])]
+        for (weight_banks, array), (parameter_banks, lanes) in itertools.product(
+            weights, parameters
+        ):
+            taken = weight_banks + parameter_banks
+            yield self._cycles(moved, runs, _Clashes(array, lanes, clashes.engines), taken)
 
     def _cycles(
         self,
         moved: Sequence[Stream],
         runs: tuple[int, ...],
-        array_clashes: bool,
-        lanes_clash: bool,
-        engines_clash: bool,
+        clashes: _Clashes,
+        taken_banks: int = 0,
     ) -> float:
         hardware = self.hardware
-        working_bytes = max(runs, default=0) * hardware.bank_bytes
-        if (moved or self.may_spill) and working_bytes < WORKING_BYTES:
-            return math.inf
-        matrix_cycles = self.matrix_cycles + (self.passes * hardware.rows if array_clashes else 0)
-        vector_cycles = self.vector_cycles * (2 if lanes_clash else 1)
+        matrix_cycles = self.matrix_cycles
+        if clashes.array:
+            usual_points = min(USUAL_PASS_POINTS, hardware.accumulator_bank_rows)
+            matrix_cycles += max(self.passes, matrix_cycles / usual_points) * hardware.rows
+        vector_cycles = self.vector_cycles
+        if clashes.lanes:
+            vector_cycles += vector_cycles / self.vector_passes
         busy, hidden = max(matrix_cycles, vector_cycles), min(matrix_cycles, vector_cycles)
         pools = self._pools(moved, max(0.0, matrix_cycles - vector_cycles))
-        waits, missing_banks = _waits(pools, runs)
-        busy += hidden if engines_clash or missing_banks else _ramp_cycles(hidden)
+        waits, missing_banks = _waits(pools, runs, taken_banks)
+        busy += hidden if clashes.engines or missing_banks else _ramp_cycles(hidden)
         busy += max(0, missing_banks - 1) * vector_cycles
         if matrix_cycles:
             busy += hardware.rows + latency.matrix_drain_cycles(hardware)
@@ -175,18 +251,29 @@ class StageWork:
     def _reread_bytes(self, moved: Sequence[Stream], free_bytes: int) -> int:
         """If neither factor fits on chip, one is read again for each part of the other."""
         sizes = sorted(stream.size_bytes for stream in moved if stream.use in ARRAY_USES)
-        if len(sizes) < 2 or 2 * sizes[0] <= free_bytes:
+        held_bytes = HELD_SHARE * free_bytes
+        if len(sizes) < 2 or sizes[0] <= held_bytes or not free_bytes:
             return 0
         hardware = self.hardware
         sums = hardware.accumulator_kib * 1024 // (4 * ACCUMULATOR_BANKS)
         macs = self.matrix_cycles * hardware.rows * hardware.cols
-        by_parts = (-(-2 * sizes[0] // free_bytes) - 1) * sizes[1]
+        by_parts = (math.ceil(sizes[0] / held_bytes) - 1) * sizes[1]
         return int(min(by_parts, 2 * macs / math.sqrt(sums)))
+
+
+def is_small(constant_bytes: int, hardware: Hardware) -> bool:
+    return constant_bytes <= SMALL_SHARE * hardware.bank_bytes
 
 
 def _stream(nest: Nest, operand: Operand) -> Stream:
     elements = math.prod(nest.loops[loop].extent + operand.halo[loop] for loop in operand.loops)
     size = max(1, operand.size_bytes(elements))
+    if not (operand.packed or operand.rows):
+        span = 1 + sum(
+            abs(operand.strides[loop]) * (nest.loops[loop].extent + operand.halo[loop] - 1)
+            for loop in operand.loops
+        )
+        size = min(size, operand.size_bytes(span))
     if not operand.packed:
         size = min(size, size_bytes(operand.tensor))
     is_constant = isinstance(operand.tensor, ir.Constant)
@@ -198,9 +285,9 @@ def _ramp_cycles(cycles: float) -> float:
     return min(cycles, math.sqrt(PASS_OVERHEAD_CYCLES * cycles))
 
 
-def _waits(pools: Sequence[_Pool], runs: tuple[int, ...]) -> tuple[float, int]:
+def _waits(pools: Sequence[_Pool], runs: tuple[int, ...], taken: int) -> tuple[float, int]:
     """The engines' waits if the pools that gain most are doubled, and how many banks they lack."""
-    spare = sum(runs) - sum(pool.banks for pool in pools)
+    spare = sum(runs) - taken - sum(pool.banks for pool in pools)
     missing_banks, pairs, waits = max(0, -spare), sum(run // 2 for run in runs), 0.0
     for pool in sorted(pools, key=lambda pool: (pool.double_wait - pool.single_wait) / pool.banks):
         needed_pairs = pool.banks if pool.needs_neighbour else 0

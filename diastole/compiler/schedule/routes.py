@@ -16,8 +16,6 @@ _TRIP_CYCLES = (
     + latency.HANDOVER_CYCLES
     + DISPATCH_CYCLES
 )
-SLOW_BYTE_CYCLES = 0.4
-"""Constants this slow take longer to load than most layers take to compute."""
 TRANSFER_BYTES = 3 * WORD_BYTES
 
 
@@ -39,10 +37,6 @@ class Routes(NamedTuple):
     constants: Route
     activations: Route
     """The slowest for the workspace, the inputs and the outputs."""
-
-    @property
-    def has_slow_constants(self) -> bool:
-        return self.constants.byte_cycles >= SLOW_BYTE_CYCLES
 
     @property
     def instruction_cycles(self) -> float:

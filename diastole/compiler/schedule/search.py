@@ -7,14 +7,32 @@ import random
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
-from diastole.compiler.schedule.choices import Choices, Constraints
+from diastole.compiler.nest.nest import Product
+from diastole.compiler.schedule.choices import Choices, Constraints, StageError
 from diastole.compiler.schedule.estimate import Estimator, Paths, Work
-from diastole.compiler.schedule.plan import DOUBLE, SINGLE, Planner, Refusal, Schedule, Tiling
-from diastole.compiler.schedule.pools import group_buffers
-from diastole.dsa.errors import UserError
+from diastole.compiler.schedule.plan import (
+    DOUBLE,
+    SHARED,
+    SINGLE,
+    Planner,
+    Refusal,
+    Schedule,
+    Tiling,
+)
+from diastole.compiler.schedule.pools import MIRRORED, group_buffers
 
 LEAST_TRIALS, MOST_TRIALS = 12, 360
-SCARCE_BUFFERINGS_PRICED = 3
+PROGRAM_TRIALS = 1400
+"""Shared among a program's stages, though each may have `FAIR_TRIALS`."""
+FAIR_TRIALS = 64
+LATE_PRELOADS_FACTOR = 1.5
+"""What it counts for if a stage's own loads come in tiles and hold up those for later stages."""
+SEEDED_TRIALS = 50
+"""A product that earns this many trials starts from the usual schedules."""
+SCARCE_BUFFERINGS_PRICED = 4
+_TILED = {SHARED: SHARED, SINGLE: SINGLE, DOUBLE: DOUBLE, MIRRORED: DOUBLE}
+_ONCE = {SHARED: SHARED, SINGLE: SINGLE, DOUBLE: SINGLE, MIRRORED: MIRRORED}
+"""What each depth comes to for an operand that is loaded tile by tile, and once."""
 FRUITLESS_RESTARTS = 8
 
 
@@ -32,10 +50,14 @@ class Candidate:
 class Search:
     """All candidates tried for one nest with one capacity."""
 
-    def __init__(self, planner: Planner, constraints: Constraints) -> None:
-        self.planner, self.nest = planner, planner.nest
+    def __init__(
+        self, planner: Planner, constraints: Constraints, stage_count: int, loads_ahead: bool
+    ) -> None:
+        """`loads_ahead` says that the stage issues loads for later ones."""
+        self.planner, self.nest, self.loads_ahead = planner, planner.nest, loads_ahead
+        most_trials = min(MOST_TRIALS, max(FAIR_TRIALS, PROGRAM_TRIALS // stage_count))
         self.choices, self.estimator = Choices(planner, constraints), Estimator(planner)
-        self.trials = min(MOST_TRIALS, LEAST_TRIALS + math.isqrt(math.prod(planner.extents)) // 30)
+        self.trials = min(most_trials, LEAST_TRIALS + math.isqrt(math.prod(planner.extents)) // 30)
         """What effort 0 spends. It grows with the work at stake, and is the same on any machine."""
         self._spent = 0.0
         """In trials: planning and estimating one candidate is 1, and a part of that its share."""
@@ -53,6 +75,8 @@ class Search:
     def improve(self, breadth: int = 1) -> Candidate:
         """Climb from the best so far, then from other loop orders, then from random moves."""
         budget = self._spent + breadth * self.trials
+        if self.trials >= SEEDED_TRIALS and isinstance(self.nest.kind, Product):
+            self._start_from_usual_schedules()
         self._climb(self.best, budget - self.trials / 3)
         fruitless = 0
         for start in self._restarts():
@@ -64,6 +88,13 @@ class Search:
             fruitless = fruitless + 1 if self._spent == before else 0
         self._climb(self.best, budget)
         return self.best
+
+    def _start_from_usual_schedules(self) -> None:
+        """A large product has too many schedules to find the good kinds by climbing."""
+        for seed in self.choices.usual_schedules(self.best.schedule):
+            found = self._evaluate(seed)[0]
+            if found and found.cycles < self.best.cycles:
+                self.best = found
 
     def _restarts(self) -> Iterator[Schedule]:
         choices, pick = self.choices, self._random
@@ -132,7 +163,8 @@ class Search:
             if choices.constraints != Constraints()
             else "Split it into several tensors, or use larger memories"
         )
-        raise UserError(f"Stage {self.nest.stage.name!r} does not fit: {reason}. {way_out}.")
+        name = self.nest.stage.name
+        raise StageError(name, f"Stage {name!r} does not fit: {reason}. {way_out}.")
 
     def _shrink(
         self, schedule: Schedule, whole_units: bool = True
@@ -196,13 +228,13 @@ class Search:
         refusal, seen = None, set()
         for depths, paired in options:
             once = zip(depths, tiling.levels, strict=True)
-            buffers = tuple([depth if level else min(depth, SINGLE) for depth, level in once])
+            buffers = tuple([_TILED[depth] if level else _ONCE[depth] for depth, level in once])
             if (buffers, paired) in seen:
                 continue
             seen.add((buffers, paired))
             option = Schedule(*schedule[:3], buffers, paired, schedule.spill)
             pools = group_buffers(planner, option, tiling)
-            self._spent += 0.15
+            self._spent += 0.1
             if isinstance(pools, Refusal):
                 refusal = refusal or pools
                 continue
@@ -210,7 +242,10 @@ class Search:
             paths = estimator.paths(tiling, work, pools)
             family = tiling.tiled, tiling.levels, buffers, paired
             self._spent += 0.2 if found else 0.55
-            found.append(Candidate(option, estimator.cycles(work, paths), work, paths, family))
+            cycles = estimator.cycles(work, paths)
+            if self.loads_ahead and any(tiling.levels[:-1]):
+                cycles *= LATE_PRELOADS_FACTOR
+            found.append(Candidate(option, cycles, work, paths, family))
             if not refusal or len(found) == SCARCE_BUFFERINGS_PRICED:
                 break
         return min(found, key=lambda candidate: candidate.cycles, default=None), refusal

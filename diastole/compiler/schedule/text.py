@@ -2,24 +2,27 @@
 
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tomli_w
 
 from diastole.compiler.graph.stages import OnArray
 from diastole.compiler.nest.nest import Nest, Role, Use
-from diastole.compiler.schedule.choices import Constraints, tile_sizes
+from diastole.compiler.schedule.choices import Constraints, StageError, tile_sizes
 from diastole.compiler.schedule.outline import Bands
 from diastole.compiler.schedule.plan import DOUBLE, SHARED, SINGLE, Schedule
+from diastole.compiler.schedule.pools import MIRRORED
+from diastole.compiler.schedule.residency import Spot
 from diastole.dsa.errors import UserError, suggestion
 
 FORMAT_VERSION = 2
-_BUFFERS = {"double": DOUBLE, "single": SINGLE, "shared": SHARED}
+_BUFFERS = {"double": DOUBLE, "single": SINGLE, "shared": SHARED, "mirrored": MIRRORED}
 _STATIONARY = ("weights", "input")
 _KINDS: dict[str, type] = {
     "stationary": str,
     "on_chip": bool,
+    "address": int,
     "tile": dict,
     "order": list,
     "keep": dict,
@@ -31,10 +34,12 @@ _HEADER = f"""\
 # A schedule changes cycles, never results. What is left out is chosen for you.
 #   stationary  the operand that stays in the array: "weights" or "input"
 #   on_chip     whether the result stays in the scratchpad for later stages
+#   address     the byte of the scratchpad at which it does, if that is free
 #   tile        each loop's tile size
 #   order       the loops over tiles, outermost first; reduced loops come last
 #   keep        an operand, and the loop for which it stays on chip
-#   buffers     "double", "single", or "shared" (single, in the same banks as others)
+#   buffers     "double", "single", "shared" (single, in the same banks as others), or "mirrored"
+#               (loaded once, into both buffers of another operand)
 #   paired      the array's two operands share their banks
 #   spill       temporaries live in the scratchpad instead of the accumulator
 # For the whole program:
@@ -56,6 +61,11 @@ class ScheduleFile:
     prune: bool = True
     preload: bool | None = None
     version: int = FORMAT_VERSION
+    printed_earlier: bool = False
+    """An earlier compiler printed it, so some of its stages may be other ones now."""
+
+    def without(self, stage: str) -> "ScheduleFile":
+        return replace(self, stages={name: s for name, s in self.stages.items() if name != stage})
 
     def setting(self, key: str) -> dict[str, Any]:
         """By stage, for those that have it."""
@@ -72,23 +82,24 @@ def _value(value: object) -> str:
 
 
 def format_schedules(
-    stages: Iterable[tuple[Nest, Schedule, Sequence[bool]]],
+    stages: Iterable[tuple[Nest, Schedule, Sequence[Spot | None]]],
     bands: Iterable[Bands],
     *,
     prune: bool,
     preload: bool,
 ) -> str:
-    """Takes each nest with its schedule and which of its operands are resident."""
+    """Takes each nest with its schedule and the places of its operands that stay on chip."""
     parts = [f"{_HEADER}prune = {_value(prune)}\npreload = {_value(preload)}\n"]
     parts += [f"[[bands]]\n{tomli_w.dumps(each._asdict())}" for each in bands]
-    for nest, schedule, resident in stages:
+    for nest, schedule, spots in stages:
         names = [loop.name for loop in nest.loops]
-        moved = [(n, operand.name) for n, operand in enumerate(nest.operands) if not resident[n]]
+        moved = [(n, operand.name) for n, operand in enumerate(nest.operands) if not spots[n]]
         depths = {depth: word for word, depth in _BUFFERS.items()}
         kind = nest.stage.kind
         settings = {
             "stationary": kind.stationary if isinstance(kind, OnArray) else None,
-            "on_chip": resident[-1],
+            "on_chip": spots[-1] is not None,
+            "address": spots[-1] and spots[-1].address,
             "tile": dict(zip(names, schedule.tiles, strict=True)),
             "order": [names[loop] for loop in schedule.order],
             "keep": {
@@ -129,7 +140,13 @@ def parse_schedules(text: str) -> ScheduleFile:
         for key, value in settings.items():
             _choose(f"Stage {name!r}", "setting", key, _KINDS)
             if not isinstance(value, _KINDS[key]):
-                kind = {str: "a word", bool: "true or false", dict: "a table", list: "a list"}
+                kind = {
+                    str: "a word",
+                    int: "a whole number",
+                    bool: "true or false",
+                    dict: "a table",
+                    list: "a list",
+                }
                 raise UserError(f"Stage {name!r}: {key} = {value!r} must be {kind[_KINDS[key]]}.")
         _choose(
             f"Stage {name!r}",
@@ -141,7 +158,9 @@ def parse_schedules(text: str) -> ScheduleFile:
         if is_newer:
             raise UserError("prune, preload and bands are settings of version 2. Use version = 2.")
         # Its stages, loops and free banks are those of a compiler that did none of these.
-        return ScheduleFile(stages, prune=False, preload=False, version=1)
+        return ScheduleFile(
+            stages, prune=False, preload=False, version=1, printed_earlier="\n# loops: " in text
+        )
     for key in _SWITCHES:
         if not isinstance(document.get(key, True), bool):
             raise UserError(f"The schedule's {key} = {document[key]!r} must be true or false.")
@@ -177,6 +196,13 @@ def _choose(where: str, what: str, word: object, choices: Iterable[str]) -> int:
 
 def constraints(nest: Nest, settings: Mapping[str, Any]) -> Constraints:
     """One stage's settings, by loop and operand number."""
+    try:
+        return _constraints(nest, settings)
+    except UserError as error:
+        raise StageError(nest.stage.name, str(error)) from None
+
+
+def _constraints(nest: Nest, settings: Mapping[str, Any]) -> Constraints:
     where = f"Stage {nest.stage.name!r}"
 
     def loop(name: object) -> int:

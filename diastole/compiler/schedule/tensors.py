@@ -1,0 +1,103 @@
+"""Which tensors stay in the scratchpad between stages, and where."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from diastole.compiler.dsl import ir
+from diastole.compiler.schedule.choices import StageError
+from diastole.compiler.schedule.outline import Margins, size_bytes
+from diastole.compiler.schedule.residency import Offer, Residency, Spot, User
+
+SWEEPS = 2
+"""After the first, each tensor's place is chosen again, now that its successors have theirs."""
+
+
+class TensorPolicy(NamedTuple):
+    automatic: bool = True
+    """Tensors that a schedule does not name stay where that pays."""
+    keep_state: bool = True
+    """State may stay between runs."""
+    spare_banks: int = 0
+    """A tensor stays only if it leaves every stage this many."""
+    whole_banks: bool = False
+    """Each takes the first empty banks that will do, as version 1 of the schedule file expects."""
+
+
+def place_tensors(
+    residency: Residency,
+    policy: TensorPolicy,
+    on_chip: Mapping[str, bool],
+    addresses: Mapping[str, int],
+) -> None:
+    """`on_chip` says by stage whether its result stays, and `addresses` where, if that is free."""
+    outline, graph = residency.outline, residency.outline.graph
+    never = {*graph.outputs.values(), *graph.external}
+    if not policy.keep_state:
+        never.update(graph.persistent)
+    named = {n.operands[-1].tensor: n.stage.name for n in outline.nests if n.stage.name in on_chip}
+    staying = {tensor: name for tensor, name in named.items() if on_chip[name]}
+    for tensor, name in sorted(staying.items(), key=lambda item: item[1] not in addresses):
+        block = _Block(residency, tensor)
+        if tensor in never or not block.insist(addresses.get(name), policy.whole_banks):
+            raise StageError(
+                name,
+                f"Stage {name!r}: its result of {size_bytes(tensor)} bytes cannot stay on chip. "
+                "It is an output, or too few banks are free. Use on_chip = false.",
+            )
+    free = [tensor for tensor in outline.lifetimes if tensor not in never and tensor not in named]
+    free.sort(key=lambda tensor: (tensor not in outline.band_tensors, tensor not in graph.states))
+    # In a loop, one tensor may look like no gain as long as the others leave the chip. So they all
+    # start on it, and the sweeps take off those that do harm.
+    for tensor in free:
+        if tensor in outline.band_tensors or (policy.automatic and tensor in graph.states):
+            _Block(residency, tensor).insist(None, whole_banks=False)
+    blocks = [_Block(residency, tensor) for tensor in free if policy.automatic]
+    for block in blocks * SWEEPS:
+        block.choose(policy.spare_banks)
+
+
+class _Block:
+    """A tensor with its margins."""
+
+    def __init__(self, residency: Residency, tensor: ir.Tensor) -> None:
+        self.residency, self.tensor = residency, tensor
+        outline, beat = residency.outline, residency.hardware.bus_bytes
+        self.before = outline.margins.get(tensor, Margins()).before
+        self.size = -(-outline.padded_bytes(tensor) // beat) * beat
+        self.stages = outline.lifetimes[tensor]
+        self.users = [User(stage, operand, self.before) for stage, operand in outline.uses[tensor]]
+
+    def _take(self, address: int) -> None:
+        residency = self.residency
+        residency.take(address, self.size, self.stages, self.users)
+        banks = residency.banks(address, self.size)
+        residency.tensors[self.tensor] = Spot(address + self.before, banks)
+
+    def insist(self, address: int | None, whole_banks: bool) -> bool:
+        block = self.size, self.stages, self.users
+        if address is not None and self.residency.is_free(address - self.before, *block):
+            self._take(address - self.before)
+            return True
+        if offers := self.residency.offers(*block, share_banks=not whole_banks):
+            self._take((offers[0] if whole_banks else min(offers, key=_change)).address)
+        return bool(offers)
+
+    def choose(self, spare_banks: int) -> None:
+        """Take the best place, or none. Of equal ones it keeps the one that it has."""
+        residency, block = self.residency, (self.size, self.stages, self.users)
+        known = []
+        if spot := residency.tensors.pop(self.tensor, None):
+            known.append(spot.address - self.before)
+            residency.release(known[0], *block)
+        best = min(residency.offers(*block, first=known), key=_change, default=None)
+        if best and self.tensor in residency.outline.band_tensors:
+            self._take(best.address)
+        elif best and best.change < 0:
+            mask = residency.mask(best.address, self.size)
+            most_taken = max((residency.taken[stage] | mask).bit_count() for stage in self.stages)
+            if residency.hardware.banks - most_taken >= spare_banks:
+                self._take(best.address)
+
+
+def _change(offer: Offer) -> float:
+    return offer.change
