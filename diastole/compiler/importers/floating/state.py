@@ -22,8 +22,8 @@ class Cache:
     def __str__(self) -> str:
         return (
             f"The cache is appended to in place. It holds {self.capacity:,} tokens, and starts "
-            "empty again when it is full. The model must take its positions from an input, and "
-            "not from the cache's shape."
+            "empty again when it is full. A mask has ones for the tokens so far, and positions "
+            "must come from an input, not from the cache's shape."
         )
 
 
