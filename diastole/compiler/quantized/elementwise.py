@@ -100,7 +100,8 @@ def _merged_multipliers(slopes: Values, ratio: float) -> Values | None:
     exact = (got == wanted[:, None]).all(axis=2)
     if not exact.any(axis=1).all():
         return None
-    return tried[np.arange(len(tried)), exact.argmax(axis=1)][places].reshape(slopes.shape)
+    chosen: Values = tried[np.arange(len(tried)), exact.argmax(axis=1)]
+    return chosen[places].reshape(slopes.shape)
 
 
 def compare(
