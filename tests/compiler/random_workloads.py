@@ -184,6 +184,10 @@ class _Generator:
         padding = rng.choice((0, reach // 2, reach // 2, reach))
         start = (reach if dilation < 0 else 0) - padding
         access.reduced.append(r)
+        if self.chance(0.1):
+            period = rng.choice((2, 3, 5))
+            extent = period * max(size // 7, 1)
+            return [extent], lambda at: 7 * at[n] // period + r - padding
         extent = max((size + 2 * padding - reach - 1) // stride + 1, 1)
         return [extent], lambda at: stride * at[n] + dilation * r + start
 

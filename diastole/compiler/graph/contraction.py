@@ -11,6 +11,7 @@ from diastole.compiler.dsl.indices import combine
 from diastole.compiler.graph import affine, windows
 from diastole.compiler.graph.algebra import (
     add,
+    factors_of_sum,
     literal,
     multiply,
     narrowest,
@@ -41,7 +42,9 @@ from diastole.dsa.fixed import Alu, Rounding
 from diastole.dsa.isa import Combine
 
 Form = tuple[list[Stage], Stage]
+LONG_WINDOW = 8
 LONG_BAND = 512
+"""From this many weights on, reversing them an element at a time costs more than a stage."""
 
 
 def factors(stage: Stage, *, pieces: bool = True) -> tuple[Factor, Factor] | None:
@@ -80,6 +83,7 @@ def array_form(stage: Stage, *, pieces: bool = True) -> Form | None:
     Zero points leave the sum: sum((a + p)(b + q)) = sum(ab) + q sum(a) + p (sum(b) + n q).
     Halves add an axis to the sum. Planes are summed apart, and a second reduction joins them.
     """
+    stage = _with_unit_weights(stage) if pieces else stage
     pair = factors(stage, pieces=pieces)
     if (
         pair is None
@@ -100,6 +104,19 @@ def array_form(stage: Stage, *, pieces: bool = True) -> Form | None:
     return (form.before, stage) if factors(stage) else None
 
 
+def _with_unit_weights(stage: Stage) -> Stage:
+    """A long moving sum along the last axis as a filter, whose neighbours can share the array."""
+    total = stage.reductions[0] if stage.reductions and stage.axes else None
+    if total is None or total.op is not Combine.ADD or factors_of_sum(total):
+        return stage
+    last = [slide for slide in windows.slides(total.body) if stage.axes[-1] in slide.steps]
+    if not last or points(set(last[0].steps).intersection(total.axes)) < LONG_WINDOW:
+        return stage
+    ones = gathered("ones", ir.Literal(1), total.axes)
+    products = ir.Reduce(Combine.ADD, multiply(total.body, ones), total.axes)
+    return stage.with_body(replace(stage.body, {total: products}))
+
+
 class _FormBuilder:
     """Stores what the array form of one stage reads."""
 
@@ -113,7 +130,7 @@ class _FormBuilder:
         for factor in pair:
             value, piece = factor.value, ir.Axis(2, factor.pieces.name.lower())
             match factor.pieces:
-                case Pieces.WHOLE if isinstance(value, Ref) and value.tensor.dtype is ir.DType.I8:
+                case Pieces.WHOLE if isinstance(value, Ref) and self._is_plain(value, pair[0]):
                     self.reads[factor] = value
                 case Pieces.WHOLE:
                     self.reads[factor] = self._int8(value, [])
@@ -130,6 +147,11 @@ class _FormBuilder:
             return total
         worth = functools.reduce(np.multiply.outer, [np.array([1, 256])] * len(planes))
         return ir.Reduce(Combine.ADD, multiply(total, listed(worth, planes)), tuple(planes))
+
+    def _is_plain(self, ref: Ref, first: Factor) -> bool:
+        """Whether the array can read it as it lies. A single filter's band has no other padding."""
+        band = ref is not first.value and ref.guards and not has_filters(self.stage)
+        return ref.tensor.dtype is ir.DType.I8 and not band
 
     def sums(self, factor: Factor) -> Ref:
         value = self.reads[factor] if factor.pieces is Pieces.WHOLE else factor.value

@@ -47,7 +47,8 @@ def product_of(reduction: ir.Reduce, *, pieces: bool = True) -> tuple[Factor, Fa
     x, w = (factor_of(part, free, reduction.axes) for part in parts)
     if x is None or w is None:
         return None
-    if _like_weights(x) > _like_weights(w):
+    first, second = _like_weights(x), _like_weights(w)
+    if first > second or (first == second == (False, False) and free[parts[0]] < free[parts[1]]):
         x, w, parts = w, x, parts[::-1]
     if not pieces:
         return (x, w) if x.pieces is w.pieces is Pieces.WHOLE else None
@@ -61,9 +62,10 @@ def product_of(reduction: ir.Reduce, *, pieces: bool = True) -> tuple[Factor, Fa
 
 
 def _like_weights(factor: Factor) -> tuple[bool, bool]:
-    value = factor.value
-    windowed = isinstance(value, Ref) and (value.guards or len(value.axes) > len(value.shape))
-    return is_constant(value), not windowed
+    """Whether it is constant, and whether it is free of windows and padding."""
+    refs = (node for node in ir.walk(factor.value) if isinstance(node, Ref))
+    windowed = any(ref.guards or len(ref.axes) > len(ref.shape) for ref in refs)
+    return is_constant(factor.value), not windowed
 
 
 def factor_of(

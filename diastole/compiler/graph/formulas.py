@@ -7,6 +7,7 @@ from diastole.compiler.dsl.indices import with_operands
 from diastole.compiler.graph import affine, indexing
 from diastole.compiler.graph.algebra import narrowest, saturate, simplify
 from diastole.compiler.graph.folding import SMALL_ELEMENTS, constant, is_constant
+from diastole.compiler.graph.phases import by_phases
 from diastole.compiler.graph.rolling import rolled
 from diastole.compiler.graph.stages import (
     Item,
@@ -26,7 +27,7 @@ from diastole.compiler.graph.windows import separated
 class Formulas:
     """Appends stages to `items`, or folds them into constants.
 
-    With `regroup`, like terms become a reduction, and windows are reduced one side at a time.
+    With `regroup`, sums are rolled up, split by phases and separated by sides where that pays.
     """
 
     def __init__(self, items: list[Item], *, regroup: bool) -> None:
@@ -46,6 +47,7 @@ class Formulas:
         layer = tensor.layer or tensor.name
         body = rolled(tensor.body) if self.regroup else tensor.body
         axes, body = _rebind(tensor.axes, saturate(body, tensor.dtype))
+        axes, body = by_phases(axes, body) if self.regroup else (axes, body)
         axes, body = indexing.split_divided_axes(axes, indexing.unrotated(body))
         body = multiplied_out(simplify(transform(body, read)))
         body = self._hoist(tensor.name, axes, body, layer)

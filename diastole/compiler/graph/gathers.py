@@ -24,6 +24,7 @@ WIDE_ROW_BYTES = 16
 """A row of this size fills a usual bus, so a transfer for each row wastes nothing."""
 SMALL_SELECTION = 1024
 """Up to this many zeros and ones, one stage that selects beats the three that transpose."""
+MANY_TRANSFERS = 2048
 MOST_DRIFT = 3
 """How far positions may stray from a periodic pattern, and still be gathered as if they were."""
 
@@ -96,13 +97,13 @@ def at_known_positions(x: Tensor, positions: ir.Array) -> Tensor | None:
     if runs := _runs(positions):
         parts = [_strided(x, int(run[0]), _strides(run) or []) for run in runs]
         return concatenate(parts, 1, name=x.name)
-    if inner * x.dtype.size_bytes >= WIDE_ROW_BYTES:
-        return None
-    if positions.size * rows * inner <= SMALL_SELECTION:
+    wide = inner * x.dtype.size_bytes >= WIDE_ROW_BYTES
+    if not wide and positions.size * rows * inner <= SMALL_SELECTION:
         return selected(x, constant(positions))
-    if outer < WIDE_ROW_BYTES and (folded := _by_periods(x, positions)):
-        return folded
-    if outer < WIDE_ROW_BYTES // 2:
+    folding_pays = positions.size > MANY_TRANSFERS or (outer < WIDE_ROW_BYTES and not wide)
+    if folding_pays and (periodic := _by_periods(x, positions)):
+        return periodic
+    if wide or outer < WIDE_ROW_BYTES // 2:
         return None
     # With the outer dimension moved inside, the rows are wide.
     turned = reshape(transpose(reshape(x, (outer, -1))), (rows, -1))

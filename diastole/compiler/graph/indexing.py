@@ -26,8 +26,8 @@ from diastole.compiler.graph.stages import Ref, dense, points, replace_axis, sub
 from diastole.dsa.fixed import Alu
 from diastole.dsa.isa import GUARDS
 
-MOST_SPREAD = 2
-"""A dividend becomes a dimension of a copy if it ranges over at most this many times its points."""
+MOST_GROWTH = 4
+"""A copy in which a dividend is a dimension may be this many times as large as what is read."""
 
 Stored = Callable[[ir.Tensor], ir.Tensor]
 """Gives the storage of a tensor of the DSL, after making any stages that compute it."""
@@ -158,9 +158,10 @@ def _without_division(read: ir.Read, dimension: int) -> ir.Read:
     term = next(term for term, _ in read.indices[dimension].terms if isinstance(term, ir.Divided))
     low, high = interval(term.index)
     reached = points({axis for index in read.indices for axis in axes_of(index)})
-    if max(high - low, term.divisor) < MOST_SPREAD * points(axes_of(term.index)):
+    visited = points(axes_of(term.index))
+    if high - low < visited and term.divisor < 2 * visited:
         undivided = _of_dividend(read, term)
-        if undivided.tensor.size <= 2 * MOST_SPREAD * max(read.tensor.size, reached):
+        if undivided.tensor.size <= MOST_GROWTH * max(read.tensor.size, reached):
             return undivided
     return _of_gather(read, dimension)
 

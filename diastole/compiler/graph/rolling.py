@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diastole.compiler.dsl import ir
-from diastole.compiler.dsl.indices import with_operands
+from diastole.compiler.dsl.indices import of_axis, substitute, with_operands
 from diastole.compiler.dsl.tensors import constant
 from diastole.compiler.graph import affine
 from diastole.compiler.graph.algebra import multiply
@@ -39,17 +39,23 @@ class _Term(NamedTuple):
 def rolled(root: ir.Expr) -> ir.Expr:
     """`root`, an expression of the DSL, with reductions in place of its runs of like terms."""
     nodes = list(ir.walk(root))
-    if sum(1 for node in nodes if isinstance(node, ir.Read)) < LEAST_TERMS:
+    reads = Counter(node.tensor for node in nodes if isinstance(node, ir.Read))
+    if max(reads.values(), default=0) < LEAST_TERMS:
         return root
-    result, count = _rolled(nodes, LEAST_TERMS)
+    result = _rolled(nodes, LEAST_TERMS)
     # A stage holds one reduction, and a short second one is not worth another stage.
-    if count > 1 or (count and any(isinstance(node, ir.Reduce) for node in nodes)):
-        result, count = _rolled(nodes, MANY_TERMS)
-    return result
+    too_many = _reductions(result) > max(1, _reductions(root))
+    return _rolled(nodes, MANY_TERMS) if too_many else result
 
 
-def _rolled(nodes: Sequence[ir.Expr], least_terms: int) -> tuple[ir.Expr, int]:
-    """The last of `nodes` with its terms rolled, and how many reductions that made."""
+def _reductions(root: ir.Expr) -> int:
+    """A reduction straight inside another becomes one with it."""
+    found = (node for node in ir.walk(root) if isinstance(node, ir.Reduce))
+    return sum(1 for node in found if not isinstance(node.body, ir.Reduce))
+
+
+def _rolled(nodes: Sequence[ir.Expr], least_terms: int) -> ir.Expr:
+    """The last of `nodes` with its terms rolled."""
     uses = Counter(operand for node in nodes for operand in node.operands())
     inner = {
         part.node
@@ -59,7 +65,7 @@ def _rolled(nodes: Sequence[ir.Expr], least_terms: int) -> tuple[ir.Expr, int]:
     }
     done: dict[ir.Expr, ir.Expr] = {}
     sizes: dict[ir.Expr, int] = {}
-    count = 0
+    shared: dict[Hashable, tuple[ir.Axis, ...]] = {}
     for node in nodes:
         done[node] = with_operands(node, [done[operand] for operand in node.operands()])
         sizes[node] = 1 + sum(sizes[operand] for operand in node.operands())
@@ -67,10 +73,11 @@ def _rolled(nodes: Sequence[ir.Expr], least_terms: int) -> tuple[ir.Expr, int]:
             continue
         alike: dict[Hashable, list[_Term]] = defaultdict(list)
         for term in _terms(node, inner):
-            pattern = _pattern(done[term.node]) if sizes[term.node] <= MOST_TERM_NODES else term
-            alike[pattern].append(_Term(done[term.node], term.coefficient))
+            value = done[term.node]
+            short = sizes[term.node] <= MOST_TERM_NODES
+            value = _over_shared_axes(value, shared) if short else value
+            alike[_pattern(value) if short else value].append(_Term(value, term.coefficient))
         terms: list[_Term] = []
-        before = count
         for group in alike.values():
             reduction = (
                 _reduction(op, group)
@@ -78,11 +85,10 @@ def _rolled(nodes: Sequence[ir.Expr], least_terms: int) -> tuple[ir.Expr, int]:
                 else None
             )
             terms += [reduction] if reduction else group
-            count += 1 if reduction else 0
-        if count > before:
+        if len(terms) < sum(map(len, alike.values())):
             values = (multiply(term.node, ir.Literal(term.coefficient)) for term in terms)
             done[node] = functools.reduce(functools.partial(ir.Binary, Alu[op.name]), values)
-    return done[nodes[-1]], count
+    return done[nodes[-1]]
 
 
 def _combine(node: ir.Expr) -> Combine | None:
@@ -113,6 +119,16 @@ def _terms(root: ir.Expr, inner: set[ir.Expr]) -> list[_Term]:
         for part in reversed(_parts(node)):
             pending.append(_Term(part.node, int(fixed.wrap(coefficient * part.coefficient))))
     return terms
+
+
+def _over_shared_axes(node: ir.Expr, shared: dict[Hashable, tuple[ir.Axis, ...]]) -> ir.Expr:
+    """An innermost reduction over the axes of the first one that had such extents."""
+    if not isinstance(node, ir.Reduce) or any(isinstance(n, ir.Reduce) for n in ir.walk(node.body)):
+        return node
+    fresh = tuple(ir.Axis(axis.extent, axis.name) for axis in node.axes)
+    axes = shared.setdefault(tuple(axis.extent for axis in fresh), fresh)
+    renamed = dict(zip(node.axes, map(of_axis, axes), strict=True))
+    return ir.Reduce(node.op, substitute(node.body, renamed), axes)
 
 
 def _pattern(root: ir.Expr) -> Hashable:

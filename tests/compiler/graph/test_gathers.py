@@ -111,3 +111,20 @@ def test_a_permutation_takes_no_matrix(shape):
     np.testing.assert_array_equal(y, np.take(x, order, dimension))
     assert compiled.program.region_bytes[0] <= 4096
     assert compiled.cycles < 1000 + 20 * len(order) + x.size
+
+
+@pytest.mark.parametrize(("up", "down", "dtype"), [(2, 3, dsl.i8), (160, 147, dsl.i16)])
+def test_a_polyphase_filter_runs_on_the_array_with_no_copy_of_its_taps(up, down, dtype):
+    taps = np.random.default_rng(0).integers(-128, 128, (up, 16))
+    x, h, k = dsl.input("x", (8000 * down // up,), dtype), dsl.constant(taps), dsl.axis(16)
+
+    def element(i):
+        return dsl.sum(x.padded(0)[i * down // up + k - 7] * h[i * down % up, k], k) + i // 4000
+
+    workload = dsl.Workload(dsl.compute("y", (8000,), dsl.i32, element))
+    compiled, (signal, y) = run(workload)
+    start, phase = np.divmod(np.arange(8000) * down, up)
+    windows = np.pad(signal, (7, 16))[start[:, None] + np.arange(16)]
+    np.testing.assert_array_equal(y, (windows * taps[phase]).sum(1) + np.arange(8000) // 4000)
+    assert compiled.cycles < 2 * 8000
+    assert sum(compiled.program.region_bytes) < 3 * bytes_moved(workload)

@@ -64,6 +64,21 @@ def test_an_unrolled_filter_is_as_fast_as_its_sum(count):
     assert cycles[0] <= 1.1 * cycles[1] < 12_000
 
 
+def test_a_sum_for_each_tap_becomes_one_convolution():
+    x, w = dsl.input("x", (10, 10, 16), dsl.i8), dsl.input("w", (3, 3, 16, 16), dsl.i8)
+
+    def tap(i, j, k, r, s):
+        c = dsl.axis(16)
+        return dsl.sum(x[i + r, j + s, c] * w[r, s, c, k], c)
+
+    taps = list(itertools.product(range(3), repeat=2))
+    y = dsl.compute("y", (8, 8, 16), dsl.i32, lambda *at: sum(tap(*at, *rs) for rs in taps))
+    compiled, (image, kernel, result) = run(dsl.Workload(y))
+    windows = sliding_window_view(image, (3, 3), (0, 1))
+    np.testing.assert_array_equal(result, np.einsum("ijcrs,rsck->ijk", windows, kernel))
+    assert len(graphs(compiled.workload)["lay_out"].stages) == 1
+
+
 def test_scattered_taps_do_not_multiply_the_stages():
     delays = np.random.default_rng(0).choice(4000, 200, replace=False).tolist()
     x = dsl.input("x", (4096,), dsl.i16)
