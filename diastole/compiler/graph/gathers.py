@@ -25,6 +25,9 @@ WIDE_ROW_BYTES = 16
 SMALL_SELECTION = 1024
 """Up to this many zeros and ones, one stage that selects beats the three that transpose."""
 MANY_TRANSFERS = 2048
+"""Beyond this, a periodic pattern is worth finding, to keep the program short."""
+BLOCK, WIDEST_BAND = 16, 64
+"""The array picks a block of elements from a band this wide faster than they are transposed."""
 MOST_DRIFT = 3
 """How far positions may stray from a periodic pattern, and still be gathered as if they were."""
 
@@ -105,6 +108,8 @@ def at_known_positions(x: Tensor, positions: ir.Array) -> Tensor | None:
         return periodic
     if wide or outer < WIDE_ROW_BYTES // 2:
         return None
+    if inner == 1 and x.dtype is not ir.DType.I32 and (banded := _by_band(x, positions)):
+        return banded
     # With the outer dimension moved inside, the rows are wide.
     turned = reshape(transpose(reshape(x, (outer, -1))), (rows, -1))
     return transpose(reshape(gather(turned, constant(positions)), (-1, outer)))
@@ -153,6 +158,31 @@ def _strided(x: Tensor, first: int, loops: Sequence[tuple[int, int]]) -> Tensor:
     return reshape(compute(x.name, shape, x.dtype, element), (outer, -1, inner))
 
 
+def _by_band(x: Tensor, positions: ir.Array) -> Tensor | None:
+    """Positions near a straight line, as a product with a narrow band of zeros and ones."""
+    outer, count = x.shape[0], positions.size
+    blocks = np.pad(positions, (0, -count % BLOCK), "edge").reshape(-1, BLOCK)
+    advance = round(np.polyfit(np.arange(count), positions, 1)[0] * BLOCK)
+    within = blocks - advance * np.arange(len(blocks))[:, None]
+    first, width = int(within.min()), int(np.ptp(within)) + 1
+    if width > min(WIDEST_BAND, 2 * outer):
+        return None
+    ones, row = constant(within[:, None] - first == np.arange(width)[:, None]), axis(width, "row")
+
+    def element(o: Axis, block: Axis, n: Axis) -> Operand:
+        candidate = x.padded(0)[o, advance * block + row + first, 0]
+        return reduce_sum(candidate * ones[block, row, n], row, wrap=True)
+
+    return _first_rows(compute(x.name, (outer, *blocks.shape), x.dtype, element), outer, count, 1)
+
+
+def _first_rows(tensor: Tensor, outer: int, count: int, inner: int) -> Tensor:
+    whole = reshape(tensor, (outer, -1, inner))
+    if whole.shape[1] == count:
+        return whole
+    return compute(tensor.name, (outer, count, inner), tensor.dtype, lambda *at: whole[at])
+
+
 def _by_periods(x: Tensor, positions: ir.Array) -> Tensor | None:
     """Positions that nearly repeat, further on each time, as one gather from every period.
 
@@ -163,7 +193,7 @@ def _by_periods(x: Tensor, positions: ir.Array) -> Tensor | None:
     if found is None:
         return None
     advance, within = found
-    (outer, _, inner), (periods, length) = x.shape, within.shape
+    (outer, _, inner), periods = x.shape, len(within)
     pattern = within.min(axis=0)
     first, drift = int(pattern.min()), within - pattern
     choices = int(drift.max()) + 1
@@ -183,10 +213,7 @@ def _by_periods(x: Tensor, positions: ir.Array) -> Tensor | None:
         return value
 
     whole = near[0] if choices == 1 else compute(x.name, near[0].shape, x.dtype, element)
-    whole = reshape(whole, (outer, -1, inner))
-    if periods * length == positions.size:
-        return whole
-    return compute(x.name, (outer, positions.size, inner), x.dtype, lambda *at: whole[at])
+    return _first_rows(whole, outer, positions.size, inner)
 
 
 def _period(positions: ir.Array) -> tuple[int, ir.Array] | None:
