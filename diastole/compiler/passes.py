@@ -16,6 +16,7 @@ from diastole.compiler.graph.in_place import update_in_place
 from diastole.compiler.graph.layout import Layouts
 from diastole.compiler.graph.mapping import Datapath
 from diastole.compiler.graph.mapping_groups import bundle_groups
+from diastole.compiler.graph.outliers import separate_outliers
 from diastole.compiler.graph.pruning import prune
 from diastole.compiler.graph.slicing import slice_stage
 from diastole.compiler.graph.stages import Graph
@@ -50,7 +51,7 @@ def graph_passes(
     pool_points = _pool_points(hardware, options)
     passes = [
         # One stage for each tensor and reduction, with affine indices and simplified arithmetic.
-        _pass(build_graph, runtime_addresses=hardware.runtime_addresses),
+        _pass(build_graph, runtime_addresses=hardware.runtime_addresses, version_1=version_1),
         # Before fusion, which then lets each part's producer write it in place.
         _pass(slice_concatenations),
         # Before fusion, while every stage has one reduction and its own channels.
@@ -68,7 +69,13 @@ def graph_passes(
         # Before layout, so that a stage's name does not depend on the array or on the copies.
         _pass(Graph.named),
         # After fusion, which moves reads later and so decides what a write would destroy.
-        _pass(update_in_place),
+        *([] if version_1 else [_pass(update_in_place)]),
+        # Before layout and after all else, since its slices follow the array's columns.
+        *(
+            []
+            if version_1
+            else [_pass(separate_outliers, columns=hardware.cols, filter_mode=hardware.filter_mode)]
+        ),
         # Last: it ties axes to rows and lanes, which no later rewrite could keep.
         _pass(
             lay_out,
