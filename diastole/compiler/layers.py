@@ -161,7 +161,12 @@ def needed_work(workload: Workload, lowered: Lowered, program: Program) -> dict[
     for name, parts in asked.items():
         moved = traffic[name].by_region
         regions = Region.INPUTS, Region.CONSTANTS, Region.OUTPUTS
-        done = Needs(products[name], lane_operations[name], *(moved[each] for each in regions))
+        done = Needs(
+            products[name],
+            lane_operations[name],
+            *(moved[each] for each in regions),
+            terms=products[name],
+        )
         needed[name] = Needs(*map(min, total(parts), done))
     return needed
 
@@ -179,7 +184,7 @@ def bound_cycles(needs: Needs, hardware: Hardware) -> int:
         (Region.OUTPUTS, isa.Store): needs.output_bytes,
     }
     return max(
-        -(-needs.macs // (hardware.rows * hardware.cols)),
+        -(-(needs.macs + needs.terms) // (hardware.rows * hardware.cols)),
         -(-needs.lane_cycles // hardware.vector_lanes),
         memory_cycles(moved, hardware),
     )

@@ -1,5 +1,6 @@
 """The work that an algorithm's outputs need, read from its definitions and not from a lowering."""
 
+import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -8,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from diastole.compiler.dsl import indices, ir, scopes
 from diastole.compiler.dsl.workload import Workload, count_macs
+from diastole.compiler.graph.rolling import rolled
 from diastole.dsa.fixed import Alu, Rounding
 from diastole.dsa.isa import Combine
 
@@ -22,6 +24,8 @@ class Needs(NamedTuple):
     input_bytes: int = 0
     constant_bytes: int = 0
     output_bytes: int = 0
+    terms: int = 0
+    """Products that are written one by one. The array can do them, but they count as no MACs."""
 
 
 def total(parts: Iterable[Needs]) -> Needs:
@@ -62,7 +66,9 @@ def _layer_needs(workload: Workload) -> dict[str, Needs]:
         given = isinstance(tensor, ir.Input | ir.Persistent | ir.State)
         if given or not varying.isdisjoint(sources):
             varying.add(tensor)
-        layer_of[tensor] = layer_of[sources[-1]] if sources else tensor.name
+        moves_rows = isinstance(tensor, ir.Gathered | ir.Updated) and tensor in varying
+        follows_source = sources and not moves_rows
+        layer_of[tensor] = layer_of[sources[-1]] if follows_source else tensor.layer or tensor.name
         if isinstance(tensor, ir.Input | ir.Constant):
             unread[tensor] = {tensor}
         elif not (isinstance(tensor, ir.Computed) and tensor in varying):
@@ -70,9 +76,10 @@ def _layer_needs(workload: Workload) -> dict[str, Needs]:
         else:
             layer = layer_of[tensor] = tensor.layer or tensor.name
             share = times[tensor] * demands[tensor].elements
-            work = count_macs(tensor), _lane_cycles(tensor, varying)
-            macs, lane_cycles = (amount * share // tensor.size for amount in work)
-            parts[layer].append(Needs(macs, lane_cycles))
+            summed = dataclasses.replace(tensor, body=rolled(tensor.body))
+            work = count_macs(tensor), count_macs(summed), _lane_cycles(summed, varying)
+            macs, products, lane_cycles = (amount * share // tensor.size for amount in work)
+            parts[layer].append(Needs(macs, lane_cycles, terms=products - macs))
             parts[layer] += [_read(leaf, demands[leaf]) for leaf in behind - counted]
             counted |= behind
     for tensor in workload.outputs.values():
