@@ -1,5 +1,6 @@
 """Any function of one value as a table in the DSL: of an int8 itself, or of straight segments."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -59,7 +60,7 @@ def interpolated(
     They are of equal length, unless lengths that grow with the distance from zero fit far better.
     They do for roots, logarithms and reciprocals, and for an activation with outliers.
     """
-    even, growing = _EvenSpacing(*span), _GrowingSpacing(*span)
+    even, growing = _EvenSpacing.over(*span), _GrowingSpacing(*span)
     probes = np.concatenate([spacing.arguments(_KNOTS[:-1] + 128) for spacing in (even, growing)])
     probes = probes[(span[0] <= probes) & (probes <= span[1])]
     wanted = out.quantize(sampled(function, probes))
@@ -80,7 +81,7 @@ def interpolated(
 def hyperbolic_tangent(name: str, x: Linear) -> Linear:
     """By one table for every layer, so that the gates of a recurrent cell need not swap tables."""
     out = dsl.Quantization(1 / dsl.i16.high, 0, dsl.i16)
-    spacing = _EvenSpacing(-_TANH_REACH, _TANH_REACH * 32767 / 32768)
+    spacing = _EvenSpacing(0.0, _TANH_REACH / 32768)
     knots = out.quantize(np.tanh(spacing.arguments(_KNOTS))).astype(np.int64)
     place = spacing.place(f"{name}/place", x)
     return Stored(_along_segments(name, knots, place, dsl.i16), out).linear()
@@ -109,21 +110,24 @@ def between(knots: Array, place: dsl.Value, first: int = 0) -> dsl.Value:
 
 @dataclass(frozen=True)
 class _EvenSpacing:
-    """An argument's place is an int16 that runs evenly from `low` to `high`."""
+    """An argument's place is an int16 that counts steps from `middle`."""
 
-    low: float
-    high: float
+    middle: float
+    step: float
 
-    @property
-    def _step(self) -> float:
-        return max(self.high - self.low, 1e-30) / 65535
+    @staticmethod
+    def over(low: float, high: float) -> "_EvenSpacing":
+        """Segments meet at zero, where PReLU and its kin have their corner."""
+        segment = max(high - low, 1e-30) / 254
+        start = math.floor(low / segment) * segment if low < 0 < high else low
+        return _EvenSpacing(start + 128 * segment, segment / 256)
 
     def arguments(self, places: Array) -> Array:
-        return self.low + 32768 * self._step + places * self._step
+        return self.middle + places * self.step
 
     def place(self, name: str, x: Linear) -> dsl.Tensor:
-        centered = x.plus(Linear((), (), -self.arguments(np.zeros(()))))
-        return store(name, centered, dsl.Quantization(self._step, 0, dsl.i16)).tensor
+        centered = x.plus(Linear((), (), np.asarray(-self.middle)))
+        return store(name, centered, dsl.Quantization(self.step, 0, dsl.i16)).tensor
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,15 @@ def test_a_function_of_a_power_spectrum_holds_for_its_quiet_part(function, tmp_p
     assert relative_error(actual[:50], expected[:50]) < 0.01
 
 
+def test_a_corner_at_zero_stays_sharp_for_small_values(tmp_path):
+    net = Net()
+    path = net.save(net.PRelu(net.input(50), [0.03]), tmp_path)
+    workload = import_onnx(path, calibrate=np.linspace(-7.7, 1.3, 50), activations="int16")
+    quiet = np.linspace(-0.05, 0.05, 50, dtype=np.float32)
+    actual = only(run(workload, {"x0": quiet}))
+    assert relative_error(actual, np.where(quiet < 0, 0.03 * quiet, quiet)) < 0.01
+
+
 @pytest.mark.parametrize("weighted", [True, False], ids=["by_weights", "by_activations"])
 def test_int16_sums_never_wrap_however_long_they_are(weighted, tmp_path):
     net = Net()
