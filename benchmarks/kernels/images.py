@@ -152,7 +152,7 @@ def sobel() -> Kernel:
         return abs(across) + abs(down)
 
     return Kernel(
-        lambda x: sum(abs((windows(x, 3, 3) * t).sum((2, 3))) for t in (taps, taps.T)),
+        lambda x: abs(np.einsum("ijrs,trs->tij", windows(x, 3, 3), [taps, taps.T])).sum(0),
         terms=result((H - 2, W - 2), i16, terms),
         sum=result((H - 2, W - 2), i16, summed),
     )

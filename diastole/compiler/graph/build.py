@@ -45,7 +45,9 @@ def build_graph(
         (workload.outputs[name], outputs[name]) for name in outputs if name not in workload.repeats
     ]
     following = [_like(new) for new in workload.updates.values()]
-    builder.block([*once, *zip(workload.updates.values(), following, strict=True)], {**kept})
+    builder.block(
+        [*once, *zip(workload.updates.values(), following, strict=True)], dict(kept.items())
+    )
     for (state, new), home in zip(workload.updates.items(), following, strict=True):
         builder.copy(home, kept[state], new)
     for name, count in workload.repeats.items():

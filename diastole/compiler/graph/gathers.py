@@ -123,7 +123,7 @@ def _first_run(positions: ir.Array) -> int:
 
 
 def _runs(positions: ir.Array) -> list[ir.Array] | None:
-    runs = []
+    runs: list[ir.Array] = []
     while positions.size and len(runs) < MOST_RUNS:
         run, positions = np.split(positions, [_first_run(positions)])
         runs.append(run)
@@ -229,9 +229,9 @@ def _period(positions: ir.Array) -> tuple[int, ir.Array] | None:
         periods = -(-count // length)
         if periods < WIDE_ROW_BYTES:
             continue
-        within = np.resize(positions - np.arange(count) // length * advance, periods * length)
-        within[count:] = within[length - (periods * length - count) : length]
-        within = within.reshape(periods, length)
+        rest = positions - np.arange(count) // length * advance
+        # A last period that is cut short goes on as the first does.
+        within = np.append(rest, rest[count - (periods - 1) * length : length]).reshape(-1, length)
         drift = int(np.ptp(within, axis=0).max())
         compact = periods * np.ptp(within) <= 2 * (np.ptp(positions) + count)
         if drift <= least_drift and compact:

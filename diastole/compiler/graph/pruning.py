@@ -209,7 +209,7 @@ def _needed_channels(
     constants: Mapping[ir.Tensor, _Constants],
 ) -> dict[ir.Tensor, ir.Array]:
     needed = {tensor: np.zeros(axis.extent, bool) for tensor, axis in channels.items()}
-    for stage, some in reversed(reads.items()):
+    for stage, some in reversed(list(reads.items())):
         results = needed.get(stage.out, np.ones(1, bool))
         for read in some:
             used = read.depends & results[:, None]
@@ -276,7 +276,7 @@ def _shrunk(
                 at_constants = replace(total, {read.ref: _at_constants(read, constants)})
                 dropped = np.setdiff1d(np.arange(read.axis.extent), chosen[read.axis])
                 share, _ = _restricted(at_constants, {read.axis: dropped}, {})
-                axes = [axis for axis in stage.axes if axis in free_axes(share)[share]]
+                axes = tuple(axis for axis in stage.axes if axis in free_axes(share)[share])
                 folded = gathered(f"{stage.out.name}.constant", share, axes)
                 body = replace(body, {total: ir.Binary(Alu.ADD, total, folded)})
     body, shorter = _restricted(body, chosen, smaller)

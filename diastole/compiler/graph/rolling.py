@@ -135,7 +135,7 @@ def _pattern(root: ir.Expr) -> Hashable:
     """Equal for terms that are alike."""
     numbers = {node: number for number, node in enumerate(ir.walk(root))}
 
-    def shape_of(node: ir.Expr) -> Hashable:
+    def shape_of(node: ir.Expr) -> tuple[object, ...]:
         if isinstance(node, ir.Read | ir.Position | ir.Literal):
             tensor = node.tensor if isinstance(node, ir.Read) else type(node)
             return tensor, *(frozenset(index.terms) for index in _indices(node))

@@ -35,7 +35,7 @@ class Slide(NamedTuple):
     """The least of those."""
 
     @property
-    def index(self) -> ir.Index:
+    def place(self) -> ir.Index:
         """`axis` in terms of the axes that it replaces."""
         return ir.Index(tuple(self.steps.items()), -self.first)
 
@@ -72,7 +72,7 @@ def over_elements(root: ir.Expr, some: Sequence[Slide]) -> ir.Expr:
         for slide in some:
             axis, step = next(iter(slide.steps.items()))
             factor = affine.coefficients(index).get(axis, 0) // step
-            index = combine([(index, 1), (slide.index, -factor), (affine.of(slide.axis), factor)])
+            index = combine([(index, 1), (slide.place, -factor), (affine.of(slide.axis), factor)])
         return index
 
     def change(node: ir.Expr) -> ir.Expr:
@@ -86,7 +86,7 @@ def over_elements(root: ir.Expr, some: Sequence[Slide]) -> ir.Expr:
 
 def over_windows(ref: Ref, some: Sequence[Slide]) -> Ref:
     """A read in terms of the slides' own axes, in terms of those that they replaced."""
-    return ref.substitute({slide.axis: slide.index for slide in some})
+    return ref.substitute({slide.axis: slide.place for slide in some})
 
 
 def separated(stage: Stage) -> list[Stage]:
