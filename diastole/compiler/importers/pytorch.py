@@ -1,5 +1,6 @@
 """Import a PyTorch module or a .pt2 file, through PyTorch's own exporter to ONNX."""
 
+import ast
 import contextlib
 import importlib
 import importlib.util
@@ -45,6 +46,7 @@ def import_pytorch(source: Any, example_inputs: Any = None, **options: Any) -> d
             "value, and pair the two with --state."
         )
     _name_outputs(program)
+    _name_layers(program)
     return import_onnx(program.model_proto, name=name, **options)
 
 
@@ -158,3 +160,11 @@ def _name_outputs(program: Any) -> None:
     taken -= {output.name for output in graph.outputs}
     for output, name in zip(graph.outputs, names, strict=True):
         output.name = f"{name}_out" if name in taken else name
+
+
+def _name_layers(program: Any) -> None:
+    """Each node after the submodule that it comes from, as in `layer1.0.conv1/conv2d_1`."""
+    for node in program.model.graph:
+        scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
+        if len(scopes) > 1 and scopes[-2]:
+            node.name = f"{scopes[-2]}/{node.name.removeprefix('node_')}"

@@ -29,10 +29,22 @@ def assert_compiles_to_the_same_values(workload, inputs):
         np.testing.assert_array_equal(simulated[name], expected)
 
 
-def test_minilm_embeddings_stay_close_on_sentences_outside_the_calibration_set(tmp_path):
+@pytest.mark.parametrize(
+    ("weights", "activations", "least_mean"),
+    [("int8", "int8", 0.97), ("int8", "int16", 0.995), ("int4", "int16", 0.95)],
+)
+def test_minilm_embeddings_stay_close_on_sentences_outside_the_calibration_set(
+    weights, activations, least_mean, tmp_path
+):
     path = pretrained.minilm()
     samples = save_samples(tmp_path, pretrained.tokenized(pretrained.CALIBRATION_SENTENCES))
-    workload = import_onnx(path, shapes={"input_ids": (1, pretrained.TOKENS)}, calibrate=samples)
+    workload = import_onnx(
+        path,
+        shapes={"input_ids": (1, pretrained.TOKENS)},
+        calibrate=samples,
+        weights=weights,
+        activations=activations,
+    )
     assert [op.split()[0] for op in workload.host.ops] == ["Gather", "Gather", "dequantize"]
     oracle, held_out = reference(path), pretrained.tokenized(pretrained.held_out_sentences())
     cosines = [
@@ -43,7 +55,7 @@ def test_minilm_embeddings_stay_close_on_sentences_outside_the_calibration_set(t
         f"\n{len(cosines)} sentences: mean cosine {np.mean(cosines):.4f}, least {min(cosines):.4f}"
     )
     print(*workload.notes, sep="\n")
-    assert np.mean(cosines) >= 0.97
+    assert np.mean(cosines) >= least_mean
     assert_compiles_to_the_same_values(workload, held_out[0])
 
 

@@ -6,8 +6,15 @@ import numpy as np
 import pytest
 
 from diastole.compiler.importers.onnx.importer import import_onnx
+from diastole.dsa.hardware import Hardware
 from tests.compiler.importers.onnx import speech
-from tests.compiler.importers.onnx.models import only, reference, relative_error, run
+from tests.compiler.importers.onnx.models import (
+    assert_simulator_agrees,
+    only,
+    reference,
+    relative_error,
+    run,
+)
 
 pytestmark = pytest.mark.verify
 
@@ -32,6 +39,7 @@ def both_streams(
         given |= {new: outputs.pop(old) for old, new in state.items()}
         expected.append(only(outputs))
         actual.append(only(run(workload, {name: frame}, accelerator)))
+    assert_simulator_agrees(workload, [{name: frame} for frame in unheard[40:42]], Hardware())
     return np.array(actual), np.array(expected)
 
 
