@@ -91,7 +91,7 @@ def softmax(name: str, x: Quantized, beta: float = 1.0) -> Quantized:
     step = np.float64(1 / 65535)
     exponentials = _samples(np.exp, 10 * step, dsl.i16.high, 2 * step)
     reciprocals = _samples(lambda rest: 1 / (1 + rest), step, dsl.i16.low, 2 * step)
-    ratio = float(_F(x.grid.scale) * _F(beta)) / (10 / 65535)
+    ratio = x.grid.scale * beta / (10 / 65535)
 
     def by_row(part: str, function: Callable[[dsl.Axis], dsl.Value]) -> dsl.Tensor:
         return dsl.compute(f"{name}_{part}", (count,), dsl.i32, function)

@@ -436,7 +436,7 @@ def lstm(b, kind="UNIDIRECTIONAL_SEQUENCE_LSTM"):
     operator = b.operator(kind, operands, [y], options, **fields)
     if not real:
         sums = [b.tensor([0], (b.scale(2e-4, 2e-3), 0), "int16") for _ in range(4)]
-        hidden = (b.scale(0.006, 0.01), b.integer(-20, 20)) if projects else out
+        hidden = (b.scale(0.002, 0.01), b.integer(-20, 20)) if projects else out
         operator.intermediates = [*sums, b.tensor([0], hidden)]
 
 
@@ -573,5 +573,5 @@ CASES = BOTH_TYPES | INT8_ONLY | STATEFUL | {"ADD-shifts": sum_by_shifts}
 TYPED_CASES = [
     *((name, "int8") for name in BOTH_TYPES | INT8_ONLY | STATEFUL),
     *((name, "uint8") for name in BOTH_TYPES),
-    *((name, "int16") for name in CASES if name not in NOT_IN_INT16 | STATEFUL.keys()),
+    *((name, "int16") for name in CASES if name not in {*NOT_IN_INT16, *STATEFUL, "GELU"}),
 ]

@@ -129,3 +129,13 @@ def test_bilinear_resizing_of_uint8_is_within_a_step_and_says_so(tmp_path, seed)
     for name, values in expected.items():
         assert np.abs(outputs[name].astype(int) - values).max() <= 1
     assert "a step" in workload.notes[0]
+
+
+@pytest.mark.parametrize("seed", [*range(6), 122, 148])
+def test_gelu_of_int16_is_within_a_step_and_nearly_always_exact(tmp_path, seed):
+    """LiteRT's table depends on the last bit of the C library's erfcf and tanhf."""
+    _, outputs, expected = run_both(built(tmp_path, "GELU", "int16", seed), seed)
+    for name, values in expected.items():
+        errors = np.abs(outputs[name].astype(int) - values)
+        assert errors.max() <= 1
+        assert errors.mean() < 0.01

@@ -1,5 +1,7 @@
 """The integer LSTM and SVDF: each reads its node and calls the operator library."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from diastole import dsl
@@ -24,12 +26,16 @@ def lstm(node: IntegerNode) -> dsl.Tensor:
     cell = _typed(node, operands.CELL_STATE, "int16")
     gates = {at: _gate(node, at, cell.shape, output.shape[1]) for at in operands.lstm_gates(node)}
     projects, has_bias = node.has(operands.PROJECTION), node.has(operands.PROJECTION_BIAS)
+    hidden = grid(inside[-1])
+    if projects:
+        # LiteRT negates this zero point before a projection, which shows where cells saturate.
+        hidden = replace(hidden, zero_point=-hidden.zero_point)
     layer = recurrent.Lstm(
         forget=gates[operands.FORGET_GATE],
         candidate=gates[operands.CANDIDATE],
         output=gates[operands.OUTPUT_GATE],
         input=gates.get(operands.INPUT_GATE),
-        hidden=grid(inside[-1]),
+        hidden=hidden,
         projection=_typed(node, operands.PROJECTION, "int8") if projects else None,
         projection_bias=node[operands.PROJECTION_BIAS] if has_bias else None,
         cell_clip=_steps(node.option("cell_clip"), cell.grid.scale, dsl.i16),
