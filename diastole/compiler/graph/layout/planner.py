@@ -50,11 +50,12 @@ ARRAY_PREFERENCE = 1.25
 class Layouts:
     """Lays one graph out for any array. What does not depend on the array is worked out once."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, *, pieces: bool = True) -> None:
+        """With `pieces`, factors wider than int8 may reach the array too."""
         self.graph = graph.expand(lambda stage: [fold_subexpressions(stage)])
         # Folding hides the zero point of constant weights in values too wide for the array.
         self.forms = {
-            folded: contraction.array_form(stage)
+            folded: contraction.array_form(stage, pieces=pieces)
             for folded, stage in zip(self.graph.stages, graph.stages, strict=True)
         }
 
