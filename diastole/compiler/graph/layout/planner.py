@@ -114,9 +114,9 @@ class _Planner:
             )
         limit = ARRAY_PREFERENCE * best.cycles
         if form is not None:
-            choices = [
-                choice.behind(form[0], datapath) for choice in array_choices(datapath, form[1])
-            ]
+            # A stage before may run on the array too, as the moving sum of a signal does.
+            ahead = sum(self._choose(other, "", insist=False).cycles for other in form[0])
+            choices = [choice.after(form[0], ahead) for choice in array_choices(datapath, form[1])]
             choices = [self._with_narrow_weights(choice) for choice in choices]
             if insist or cheapest(choices).cycles <= limit:
                 limit = cheapest(choices).cycles
