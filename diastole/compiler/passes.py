@@ -111,5 +111,5 @@ def lay_out(
     graph: Graph, datapath: Datapath, default: str, stationary: tuple[tuple[str, str], ...]
 ) -> Graph:
     if graph not in _LAYOUTS:
-        _LAYOUTS[graph] = Layouts(graph)
+        _LAYOUTS[graph] = Layouts(graph, pieces=datapath.shuffles)
     return _LAYOUTS[graph].on(datapath, default, dict(stationary))
