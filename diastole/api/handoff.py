@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from diastole.api import File, Log, quiet
-from diastole.api.machines import Machine, load_hardware
+from diastole.api.machines import Machine, load_hardware, load_process
 from diastole.api.program_folders import hardware_files, program_folder
 from diastole.dsa.errors import install_command
 from diastole.rtl import names
@@ -66,6 +66,7 @@ def export(
     from diastole.sim.handoff.export import export_files
 
     names.check_prefix(prefix)
+    process = load_process(compiler.get("technology"), compiler.get("device"))
     folder = program_folder(out)
     folder.check(("Makefile", "README.md"))
     sources: list[Any] = [workloads] if is_one_workload(workloads) else list(workloads)
@@ -82,7 +83,7 @@ def export(
             name += "_"
         exported[name] = compiled
     jobs = {name: export_job(compiled, seed) for name, compiled in exported.items()}
-    folder.write(export_files(jobs, prefix))
+    folder.write(export_files(jobs, prefix, process, compiler.get("clock_mhz")))
     return exported
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from diastole.api import File, Log, tensors
 from diastole.api.executable import Executable
+from diastole.api.scales import port_scalings
 from diastole.compiler import host
 from diastole.compiler.host import Array
 from diastole.compiler.pipeline import Compiled
@@ -186,5 +187,10 @@ def export_job(compiled: Compiled, seed: int) -> export.Job:
     executable, has_state = Executable.of(compiled), bool(compiled.workload.updates)
     calls = Job(executable, None, seed, STATEFUL_TEST_RUNS if has_state else None).calls()
     return export.Job(
-        compiled.program, calls, executable.description(), has_state, compiled.keeps_on_chip
+        compiled.program,
+        calls,
+        executable.description(),
+        has_state,
+        compiled.keeps_on_chip,
+        port_scalings(compiled.workload),
     )

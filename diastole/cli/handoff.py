@@ -20,7 +20,8 @@ def generate(arguments: Namespace, status: Status) -> Output:
 
 def export(arguments: Namespace, status: Status) -> Output:
     hardware = diastole.load_hardware(values.hardware(arguments, status))
-    compiler = values.compiler(arguments)
+    prices = {"technology": arguments.tech, "device": arguments.device}
+    compiler = {**values.compiler(arguments), **prices, "clock_mhz": arguments.clock_mhz}
     status.show("Reading workloads")
     workloads = [values.workload(source, arguments, hardware) for source in arguments.workloads]
     status.show("Compiling, and generating Verilog")

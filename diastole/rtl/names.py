@@ -36,5 +36,5 @@ def check_prefix(prefix: str) -> None:
 
 def prefixed(text: str, prefix: str) -> str:
     """Verilog or C with `prefix` in place of Diastole's in every name. File names stay."""
-    text = re.sub(rf"\b{DEFAULT_PREFIX}_(?=\w)(?!\w+\.(?:v|h|S|ld|sdc|core)\b)", f"{prefix}_", text)
+    text = re.sub(rf"\b{DEFAULT_PREFIX}_(?=\w)(?!\w+\.(?:v|c|h|S)\b)", f"{prefix}_", text)
     return re.sub(rf"\b{DEFAULT_PREFIX.upper()}_(?!CACHE\b)", f"{prefix.upper()}_", text)

@@ -37,8 +37,9 @@ def generate(hardware: Hardware) -> str:
     logic = verilog._convert_rtlil_text(netlist, strip_internal_attrs=True)
     logic = names.plain(_woken_at_start(logic))
     waivers = [f"// {why}\n/* verilator lint_off {name} */" for name, why in LINT_WAIVERS.items()]
+    srams = ["`ifndef DIASTOLE_SRAM_MACROS", *library.srams.values(), "`endif"]
     restored = [f"/* verilator lint_on {name} */" for name in LINT_WAIVERS]
-    return "\n".join([_banner(hardware), *library.srams.values(), *waivers, logic, *restored, ""])
+    return "\n".join([_banner(hardware), *srams, *waivers, logic, *restored, ""])
 
 
 def _netlist(name: str, component: wiring.Component, library: Library) -> str:

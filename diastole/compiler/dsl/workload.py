@@ -18,7 +18,7 @@ from diastole.dsa.fixed import Rounding
 from diastole.dsa.isa import Combine
 
 AnyTensor: TypeAlias = Tensor | ir.Tensor
-_KEYWORDS = "name inputs host notes meaningful sample updates error repeats".split()  # noqa: SIM905
+_KEYWORDS = "name inputs host notes meaningful sample updates error repeats scales".split()  # noqa: SIM905
 
 
 class Workload:
@@ -30,7 +30,8 @@ class Workload:
     cost is, not the values. `updates` gives each `dsl.state` its value for the next run. `error` is
     the relative RMS error against the float model that it was quantized from, if that was measured.
     `repeats` says how often the program makes an output that shares nothing with the others, so
-    that a piece of a layer can be timed in place of the whole.
+    that a piece of a layer can be timed in place of the whole. `scales` gives inputs and outputs
+    their scale and zero point by name, for an export's header.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class Workload:
         updates: Mapping[Tensor, Tensor] | Mapping[ir.Persistent, ir.Tensor] | None = None,
         error: float | None = None,
         repeats: Mapping[str, int] | None = None,
+        scales: Mapping[str, tuple[float, int]] | None = None,
     ) -> None:
         self.name = name
         self.host = host
@@ -53,6 +55,7 @@ class Workload:
         self.sample = sample
         self.error = error
         self.repeats = dict(repeats or {})
+        self.scales = dict(scales or {})
         self.outputs = _named_outputs(outputs)
         self.updates = _checked_updates(updates or {})
         results = [*self.outputs.values(), *self.updates.values()]

@@ -65,12 +65,7 @@ def tile(
     by_width: dict[int, list[Macro]] = {}
     for macro in macros:
         if macro.ports >= ports:
-            masks = not 0 < mask_bits < bits or (
-                macro.mask_bits and mask_bits % macro.mask_bits == 0
-            )
-            by_width.setdefault(macro.bits if masks else min(macro.bits, mask_bits), []).append(
-                macro
-            )
+            by_width.setdefault(writable_bits(macro, bits, mask_bits), []).append(macro)
     if not by_width:
         return None
     stacks = []
@@ -89,6 +84,12 @@ def tile(
         write_pj=sum(max(macro.write_pj for macro in column) for column in columns),
         leakage_uw=sum(macro.leakage_uw for macro in used),
     )
+
+
+def writable_bits(macro: Macro, bits: int, mask_bits: int) -> int:
+    """How much of `macro`'s width serves a word of `bits` that is written `mask_bits` at a time."""
+    fine_enough = macro.mask_bits and mask_bits % macro.mask_bits == 0
+    return macro.bits if fine_enough or not 0 < mask_bits < bits else min(macro.bits, mask_bits)
 
 
 def _cover(needed: int, offers: list[tuple[int, float]]) -> list[int]:

@@ -2,20 +2,26 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 
+from diastole import __version__
 from diastole.dsa import bundle, registers
 from diastole.dsa.bus import stated_system
+from diastole.dsa.cost import check_clock
+from diastole.dsa.cost.technology import Technology
+from diastole.dsa.cost.technology_file import load_technology
 from diastole.dsa.errors import UserError
+from diastole.dsa.hardware import Hardware
 from diastole.dsa.memories import memories
 from diastole.dsa.program import Program
 from diastole.dsa.system import BUFFERS
 from diastole.rtl.names import DEFAULT_PREFIX, prefixed
+from diastole.sim.handoff.macros import macro_wrappers
 from diastole.sim.regions import Tensors, pack_inputs, pack_outputs
 from diastole.sim.timing import Timing, time_program
 from diastole.sim.verilator.memories import holders, stalled_slowdown, stated_memories
@@ -23,7 +29,21 @@ from diastole.sim.verilator.memories import holders, stalled_slowdown, stated_me
 _HANDOFF = Path(__file__).with_name("files")
 _TESTBENCH = Path(__file__).parents[1] / "verilator" / "testbench"
 _SHARED_WITH_HARNESS = ("axi.h", "memory.h", "monitor.h")
+_HEADERS = (
+    *(f"testbench/{name}" for name in (*_SHARED_WITH_HARNESS, "board.h", "host.h")),
+    *(f"driver/diastole{part}.h" for part in ("", "_programs", "_registers")),
+)
 _LONGEST_IDENTIFIER = 48
+
+
+class Scaling(NamedTuple):
+    """What a tensor's integers stand for, as `diastole_tensor` in the driver's header says."""
+
+    scales: tuple[float, ...] = (1.0,)
+    stride: int = 1
+    zero_point: int = 0
+    is_unsigned: bool = False
+    ties_to_even: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,6 +57,7 @@ class Job:
     """What its folder keeps beside it, as a `bundle`."""
     has_state: bool = False
     keeps_on_chip: bool = False
+    scalings: Mapping[str, Scaling] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -50,23 +71,41 @@ class _Exported:
     timing: Timing
     has_state: bool
     keeps_on_chip: bool
+    scalings: Mapping[str, Scaling]
+
+    def scaling(self, name: str) -> Scaling:
+        return self.scalings.get(name, Scaling())
 
 
-def export_files(jobs: Mapping[str, Job], prefix: str = DEFAULT_PREFIX) -> dict[str, str | bytes]:
+def export_files(
+    jobs: Mapping[str, Job],
+    prefix: str = DEFAULT_PREFIX,
+    technology: Technology | None = None,
+    clock_mhz: float | None = None,
+) -> dict[str, str | bytes]:
     """Everything needed to build the machine and to run `jobs` on it, by file name."""
     from diastole.rtl.verilog import generate  # Amaranth takes long to import.
 
-    files = software_files(jobs, prefix)
-    hardware = next(iter(jobs.values())).program.hardware
-    return {"diastole_top.v": prefixed(generate(hardware), prefix), **files}
+    hardware, technology = _machine(jobs), technology or load_technology()
+    files = software_files(jobs, prefix, check_clock(hardware, technology, clock_mhz))
+    files["diastole_top.v"] = prefixed(generate(hardware), prefix)
+    if technology.fabric is None:  # On an FPGA the behavioural wrappers infer block RAM.
+        files["diastole_srams.v"] = prefixed(macro_wrappers(hardware, technology), prefix)
+    return files
 
 
-def software_files(jobs: Mapping[str, Job], prefix: str = DEFAULT_PREFIX) -> dict[str, str | bytes]:
-    """All of an export but the Verilog."""
+def _machine(jobs: Mapping[str, Job]) -> Hardware:
     machines = {job.program.hardware for job in jobs.values()}
     if len(machines) != 1:
         raise UserError("An export needs one or more programs, all compiled for the same hardware.")
-    (hardware,) = machines
+    return machines.pop()
+
+
+def software_files(
+    jobs: Mapping[str, Job], prefix: str = DEFAULT_PREFIX, clock_mhz: float = 100
+) -> dict[str, str | bytes]:
+    """All of an export but the Verilog."""
+    hardware = _machine(jobs)
     files: dict[str, str | bytes] = {}
     exported = []
     for identifier, job in zip(identifiers(jobs), jobs.values(), strict=True):
@@ -84,7 +123,14 @@ def software_files(jobs: Mapping[str, Job], prefix: str = DEFAULT_PREFIX) -> dic
         sizes, timing = (image_bytes, *program.region_bytes), time_program(program)
         exported.append(
             _Exported(
-                identifier, program, sizes, setup_offset, timing, job.has_state, job.keeps_on_chip
+                identifier,
+                program,
+                sizes,
+                setup_offset,
+                timing,
+                job.has_state,
+                job.keeps_on_chip,
+                job.scalings,
             )
         )
 
@@ -96,6 +142,7 @@ def software_files(jobs: Mapping[str, Job], prefix: str = DEFAULT_PREFIX) -> dic
     )
     templates.filters |= {
         "c_string": c_string,
+        "c_float": lambda value: f"{value:.8e}f",
         "prefixed": lambda name: prefixed(name, prefix),
         "element_bytes": lambda dtype: np.dtype(dtype).itemsize,
     }
@@ -107,6 +154,11 @@ def software_files(jobs: Mapping[str, Job], prefix: str = DEFAULT_PREFIX) -> dic
         "stated_memories": stated_memories(hardware),
         "holders": holders(hardware),
         "stalled_slowdown": stalled_slowdown(hardware),
+        "prefix": prefix,
+        "version": __version__,
+        "clock_mhz": clock_mhz,
+        "headers": _HEADERS,
+        "program_files": list(files),
         "system": stated_system(hardware),
         "srams": memories(hardware),
     }

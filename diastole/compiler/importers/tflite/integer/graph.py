@@ -181,8 +181,19 @@ class Graph(Translation[dsl.Tensor]):
         host = None if plain else Host((*self.ports.values(),), outputs, (*self.steps,))
         updates = {state: self._held[variable] for variable, state in self._states.items()}
         notes = dict.fromkeys(self.notes)
+        scales = {
+            port.name: (tensor.scales.item(), int(tensor.zero_points.item()))
+            for tensor, port in self._hosted.items()
+            if tensor.scales.size == tensor.zero_points.size == 1
+        }
         return dsl.Workload(
-            self._outputs, name=name, inputs=ordered, host=host, notes=notes, updates=updates
+            self._outputs,
+            name=name,
+            inputs=ordered,
+            host=host,
+            notes=notes,
+            updates=updates,
+            scales=scales,
         )
 
     def _is_stored(self, tensor: Tensor) -> bool:

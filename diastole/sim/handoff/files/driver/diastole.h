@@ -63,12 +63,20 @@ typedef struct {
     diastole_record *record;
 } diastole_device;
 
-/* A dense, row-major, little-endian tensor of signed integers. */
+/* A dense, row-major, little-endian tensor of integers. Element n stands for the real number
+ * scales[n / scale_stride % scale_count] * (integer - zero_point). Nearly always there is one scale. */
 typedef struct {
     const char *name;
     uint32_t offset; /* Within the buffer of inputs or of outputs. */
     uint32_t size_bytes;
     uint32_t element_bytes;
+    const uint32_t *shape;
+    uint32_t rank;
+    const float *scales;
+    uint32_t scale_count, scale_stride;
+    int32_t zero_point;
+    int is_unsigned;
+    int ties_to_even; /* How its model rounds an input. Otherwise ties go away from zero. */
 } diastole_tensor;
 
 /* A compiled program. diastole_programs.h defines one for each workload. */
@@ -126,6 +134,11 @@ void diastole_set_attributes(const diastole_device *device, uint32_t cache, uint
 
 /* Stops any run. After DIASTOLE_OK the accelerator has left the bus and can start again. */
 diastole_result diastole_abort(const diastole_device *device, uint32_t timeout);
+
+/* From diastole_tensors.c. `buffer` is that of all inputs, or of all outputs. Both give the number
+ * of the tensor's elements. */
+size_t diastole_quantize(const diastole_tensor *tensor, const float *reals, void *buffer);
+size_t diastole_dequantize(const diastole_tensor *tensor, const void *buffer, float *reals);
 
 /* The cycles of the current or the last run. */
 uint64_t diastole_cycles(const diastole_device *device);
