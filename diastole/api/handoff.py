@@ -7,7 +7,7 @@ import importlib.util
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from diastole.api import File, Log, quiet
 from diastole.api.machines import Machine, load_hardware, load_process
@@ -69,7 +69,7 @@ def export(
     process = load_process(compiler.get("technology"), compiler.get("device"))
     folder = program_folder(out)
     folder.check(("Makefile", "README.md"))
-    sources: list[Any] = [workloads] if is_one_workload(workloads) else list(workloads)
+    sources: list[Any] = [workloads] if is_one_workload(workloads) else [*cast(Any, workloads)]
     if len(sources) > 1:  # They take turns on the chip, so their state waits in the workspace.
         compiler["options"] = replace(compiler.get("options") or Options(), resident_state=False)
     exported: dict[str, Compiled] = {}

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from diastole.api import File, Log, destinations, quiet, tensors
 from diastole.api.compiling import Source, compile, refuse_importing
@@ -305,7 +305,7 @@ def simulate(
     process = load_process(technology, device)
     is_compiled = isinstance(workload, Compiled) or is_compiled_folder(workload)
     if is_compiled and hardware is None:
-        hardware = compiled_hardware(workload)
+        hardware = compiled_hardware(cast("Compiled | File", workload))
     machine, notes = on_system(hardware, system, technology, device, clock_mhz)
     process.check_priced(machine)
     recompile = partial(compile, effort=effort, options=options)

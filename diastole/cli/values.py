@@ -47,9 +47,9 @@ def hardware(
     source, changed = arguments.hw or base, knobs(arguments)
     if not (source or changed or arguments.system):
         return None
-    prices = (getattr(arguments, name, None) for name in ("tech", "device", "clock_mhz"))
+    tech, device, clock = (getattr(arguments, n, None) for n in ("tech", "device", "clock_mhz"))
     machine = diastole.load_hardware(source, **changed)
-    machine, notes = on_system(machine, arguments.system, *prices, fixed=changed)
+    machine, notes = on_system(machine, arguments.system, tech, device, clock, fixed=changed)
     for note in notes:
         status.log(f"note: {note}")
     return machine

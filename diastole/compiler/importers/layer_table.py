@@ -9,6 +9,7 @@ from diastole import dsl
 from diastole.compiler.importers import limits, table_pieces
 from diastole.compiler.importers.table_rows import CONVOLUTION, GEMM, Row, read_table
 from diastole.compiler.quantized import layers
+from diastole.compiler.quantized.accumulation import Scaling
 from diastole.compiler.quantized.layers import Window
 from diastole.compiler.quantized.scales import Grid
 from diastole.compiler.quantized.values import Quantized, Weights
@@ -57,7 +58,8 @@ def _product(name: str, row: Row, seed: int) -> dsl.Tensor:
     rows *= row.sizes.get("batch", 1)
     limits.check_shape("the output", (rows, columns))
     x, weights = _input(name, (rows, depth)), _weights(name, (columns, depth), seed)
-    return layers.fully_connected(name, x, weights, _out(depth), rounding=dsl.TWICE).tensor
+    scaling = Scaling.TWO_ROUNDINGS
+    return layers.fully_connected(name, x, weights, _out(depth), scaling=scaling).tensor
 
 
 def _convolution(name: str, row: Row, seed: int) -> dsl.Tensor:

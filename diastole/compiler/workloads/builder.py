@@ -17,6 +17,7 @@ from diastole.compiler.dsl.ir import Array
 from diastole.compiler.quantized import elementwise as quantized_elementwise
 from diastole.compiler.quantized import layers as quantized
 from diastole.compiler.quantized import reductions as quantized_reductions
+from diastole.compiler.quantized.accumulation import Scaling
 from diastole.compiler.quantized.layers import Window
 from diastole.compiler.quantized.scales import Grid
 from diastole.compiler.quantized.values import Pair, Quantized, Weights
@@ -105,7 +106,7 @@ class Builder:
         with dsl.layer(name):
             weights = self.weights(name, x, (units, depth))
             y = quantized.fully_connected(
-                name, x.values, weights, grid, grid.limits(*keep), dsl.TWICE
+                name, x.values, weights, grid, grid.limits(*keep), Scaling.TWO_ROUNDINGS
             )
         return _activated(y, keep)
 

@@ -57,7 +57,7 @@ def read_cells(sources: Sequence[str | os.PathLike[str]]) -> CellLibrary:
     flip_flop = next(filter(None, (_as_flip_flop(*each) for each in allowed)), None)
     # Libraries mark clock gates dont_use to keep a mapper from taking them for AND gates.
     clock_gate = next(filter(None, (_as_clock_gate(*each) for each in cells)), None)
-    place = ", ".join(map(os.fspath, sources))
+    place = ", ".join(os.fspath(source) for source in sources)
     for what, found in (
         ("inverter", _INVERTER in gates),
         ("buffer", _BUFFER in gates),
@@ -74,9 +74,9 @@ def read_cells(sources: Sequence[str | os.PathLike[str]]) -> CellLibrary:
     heavy_pf = BUFFERED_LOADS * reader.load_pf
     buffer = min(buffers, key=lambda b: b.area_um2 * b.delay_ns(reader.slew_ns, heavy_pf))
     smallest = (reader.cell(each[0]) for each in gates.values())
-    names = [library.root.name or library.path.stem for library in libraries]
+    titles = [library.root.name or library.path.stem for library in libraries]
     return CellLibrary(
-        name=_common_words(names) or names[0],
+        name=_common_words(titles) or titles[0],
         supply_volts=libraries[0].supply_volts,
         wire_pf=_rounded(reader.wire_pf),
         slew_ns=_rounded(reader.slew_ns),
@@ -274,6 +274,7 @@ def _wire_pf(library: Liberty) -> float:
         if model.name == root.text("default_wire_load"):
             pairs = model.numbers("fanout_length")
             points = sorted(zip(pairs[::2], pairs[1::2], strict=False)) or [(1, 0)]
-            length = np.interp(3, *zip(*points, strict=True))
+            fanouts, lengths = zip(*points, strict=True)
+            length = np.interp(3, fanouts, lengths)
             return model.number("capacitance", 0) * float(length) / 3 * library.pf
     return 0

@@ -165,13 +165,14 @@ def truth_table(function: str, inputs: tuple[str, ...]) -> int:
 def default_cells() -> CellLibrary:
     """What `read_cells` gave for the default technology's library, which is not shipped."""
     data = read_toml(_BUILT_IN)
-    single = {key: _cell(data.pop(key)) for key in ("flip_flop", "clock_gate", "buffer")}
-    return CellLibrary(gates=tuple(map(_cell, data.pop("gates"))), **single, **data)
+    data |= {key: _cell(data[key]) for key in ("flip_flop", "clock_gate", "buffer")}
+    return CellLibrary(gates=tuple(map(_cell, data.pop("gates"))), **data)
 
 
 def _cell(table: dict[str, Any]) -> Cell:
     pins = tuple(Pin(*pin) for pin in table.pop("pins"))
     arcs = tuple(
-        Arc(*edges, Plane(*delay), Plane(*slew)) for *edges, delay, slew in table.pop("arcs")
+        Arc(pin, input_rises, output_rises, Plane(*delay), Plane(*slew))
+        for pin, input_rises, output_rises, delay, slew in table.pop("arcs")
     )
     return Cell(pins=pins, arcs=arcs, **table)

@@ -192,7 +192,7 @@ class Design:
             source[nets] = nets
         single = [cells for _, cells in self.gates() if cells.inputs.shape[1] == 1]
         before = -1
-        while before != (before := np.count_nonzero(source >= 0)):
+        while before != (before := int(np.count_nonzero(source >= 0))):
             for cells in single:
                 source[cells.outputs] = source[cells.inputs[:, 0]]
         return source

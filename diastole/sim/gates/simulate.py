@@ -62,7 +62,7 @@ def count_toggles(design: Design, jobs: Sequence[Job], log: Log) -> list[NDArray
         flags = ["-std=gnu++20", "-O2", "-I.", "-Idriver", "-Itestbench", "-o", "gates"]
         run_all([[*tools.compiler, *flags, "main.cpp", "-x", "c++", "driver/diastole.c"]], folder)
         log(f"Simulating {design.size:,} nets at gate level.")
-        commands = [[folder / "gates", str(n), f"counts{n}"] for n in range(len(jobs))]
+        commands = [[str(folder / "gates"), str(n), f"counts{n}"] for n in range(len(jobs))]
         try:
             run_all(commands, folder, jobs=usable_cores())
         except ToolError as error:
@@ -106,7 +106,7 @@ def _clock_numbers(design: Design) -> Nets:
 def _arrays(design: Design, hardware: Hardware, ports: Sequence[str]) -> Iterator[ArrayLike]:
     """The netlist, in the order in which netlist.h reads it."""
     yield from _gate_arrays(design)
-    enables = design.cells[CLOCK_GATE].inputs[:, 0] if CLOCK_GATE in design.cells else []
+    enables = list(design.cells[CLOCK_GATE].inputs[:, 0]) if CLOCK_GATE in design.cells else []
     registers = design.cells[FLIP_FLOP]
     clocks = _clock_numbers(design)[registers.inputs[:, 1]]
     order = np.argsort(clocks, kind="stable")
@@ -119,7 +119,8 @@ def _arrays(design: Design, hardware: Hardware, ports: Sequence[str]) -> Iterato
     for module, nets in design.srams:
         yield words[module]
         if "enable" in nets:
-            yield from (nets["enable"], [*nets["enable"], *nets["write"]], *[nets["address"]] * 2)
+            writes = np.concatenate([nets["enable"], nets["write"]])
+            yield from (nets["enable"], writes, nets["address"], nets["address"])
         else:
             yield from (nets[name] for name in ("read", "write", "read_address", "write_address"))
         yield from (nets[name] for name in ("write_mask", "write_data", "read_data"))

@@ -116,7 +116,7 @@ def _ihp(macro: Macro, wires: _Wires) -> Mapping[str, str]:
             "A": (off, wires.write, wires.write_address, ""),
             "B": (wires.read, off, wires.read_address, wires.read_data),
         }
-    pins = {}
+    pins: dict[str, str] = {}
     for port, (read, write, address, data) in ports.items():
         own = {"CLK": "clk", "MEN": f"{read} || {write}", "REN": read, "WEN": write, "DLY": "1'b1"}
         own |= {"ADDR": address, "DIN": wires.write_data, "DOUT": data}
