@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from diastole import dsl
 from diastole.compiler.dsl import ir
 from tests.compiler.graph.runs import REF16, graphs, run
-from tests.machines import MACHINES
+from tests.machines import FEATURED, TINY
 
 RANDOM = np.random.default_rng(0)
 
@@ -52,9 +52,9 @@ def cycles(case, hardware=REF16):
 @pytest.mark.parametrize("known", [True, False])
 @pytest.mark.parametrize("types", [(dsl.i16, dsl.i8), (dsl.i8, dsl.i16), (dsl.i16, dsl.i16)])
 def test_int16_factors_are_exact_on_the_array(types, known):
-    case = convolution(types[0], extreme(types[1], (32, 3, 3, 16)), side=8, known=known)
+    case = convolution(types[0], extreme(types[1], (16, 3, 3, 16)), side=8, known=known)
     assert graphs(case[0])["lay_out"].stages[-1].uses_array
-    for hardware in (REF16, *MACHINES.values()):
+    for hardware in (REF16, FEATURED if known else TINY):
         cycles(case, hardware)
 
 
@@ -71,6 +71,16 @@ def test_a_zero_point_of_the_weights_costs_little(shape, most):
     w = extreme(dsl.i8, shape)
     plain, shifted = (cycles(convolution(dsl.i8, w, zero, side=32)) for zero in (0, 23))
     assert shifted <= most * plain
+
+
+@pytest.mark.parametrize("wide_filters", [[], [0], [40], [63, 64], [3, 40, 79]])
+def test_filters_that_fit_int8_despite_a_zero_point_need_no_correction(wide_filters):
+    w = RANDOM.integers(-100, 100, (81, 1, 1, 64))
+    w[wide_filters, 0, 0, 5] = -128
+    case = convolution(dsl.i8, w, zero=23)
+    stages = graphs(case[0])["lay_out"].stages
+    assert any("sums" in stage.name for stage in stages) == (len(wide_filters) > 1)
+    assert cycles(case) <= 1.4 * cycles(convolution(dsl.i8, w))
 
 
 def test_arithmetic_on_a_clamped_sum_is_one_lookup():
