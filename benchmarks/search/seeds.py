@@ -19,12 +19,12 @@ def criterion(point):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=["ds-cnn", "heat2d", "attention"])
-    parser.add_argument("--seeds", type=int, default=4)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3])
     arguments = parser.parse_args()
     settings = {"budget": 40, "max_area_mm2": 15, "verify": 0, "jobs": 1}
     for workload in arguments.workloads:
         found = []
-        for seed in range(arguments.seeds):
+        for seed in arguments.seeds:
             # Seeds share a folder's scores, and none of each other's choices.
             result = diastole.explore(workload, WORK / f"seeds-{workload}", seed=seed, **settings)
             best = result.recommendation
