@@ -36,7 +36,7 @@ Low values fill in the known front. The high one finds regions that the surrogat
 _CANDIDATES = 2048
 _EXACT_GAINS = 128
 _CLIMBS = 2
-_CLIMBERS = 16
+_CLIMBERS = 8
 """The best candidates, whose neighbours are candidates of the next climb."""
 
 Merit = tuple[float, float, float]
