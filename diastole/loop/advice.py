@@ -230,7 +230,7 @@ def _scored(point: Point, setup: Setup) -> Scored:
 
 def _step(design: Scored, other: Scored) -> Step:
     knob, *along = (name for name, new in other.settings.items() if design.settings[name] != new)
-    figures: dict[str, float] = {}
+    figures: dict[str, Any] = {}
     for objective, key in OBJECTIVES.items():
         before, after = getattr(design, key), getattr(other, key)
         figures |= {key: after, f"{objective}_change": after / before - 1 if before else 0.0}
