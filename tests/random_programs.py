@@ -415,7 +415,7 @@ class _Generator:
         arena, lanes = self.accumulator, self.hardware.vector_lanes
         bank = self.random.choice(arena.banks)
         source, out = [place for place in self.edges(arena) if place.first_bank == bank]
-        counts = (min(points, dice.up_to(arena.edge)), min(points, 6), 1, 1, 1)
+        counts = (min(points, dice.up_to(arena.edge)), dice.up_to(min(points, 6)), 1, 1, 1)
         a, out = (
             Stream(Storage.ACCUMULATOR, place, (stride, 0, 0, 0, 0))
             for place, stride in ((source, self.random.randint(0, 1)), (out, 1))
