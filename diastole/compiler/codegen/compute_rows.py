@@ -61,6 +61,10 @@ def emit_rows(tile: Tile, transfers: Transfers, number: int, fence: bool, flip: 
         offset, register = tile.moving(start + offsets[place], strides)
         at = dataclasses.replace(row.place, address=row.place.address + place * pitch)
         run = _with_loops(row, [*inner, (length, step, pitch)])
+        if step == pitch == row.run_bytes:
+            size, outer = length * step, [side[1] for side in inner]
+            taken = beats(size, start, [*grain, *outer], tile.hardware.bus_bytes)
+            run = dataclasses.replace(_with_loops(row, inner), run_bytes=size, beats=taken)
         assembler.emit(dataclasses.replace(run, offset=offset, register=register, place=at))
         row = dataclasses.replace(row, fence=False, flip=0)
 

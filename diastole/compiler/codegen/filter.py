@@ -19,7 +19,7 @@ class _Loop(NamedTuple):
 
     loop: int
     by: int
-    count: int = 1
+    times: int = 1
 
 
 _IDLE = _Loop(0, 0)
@@ -39,11 +39,11 @@ def filter_instructions(tile: Tile, kind: Filter, first: bool) -> Iterator[isa.M
     flip = tile.accumulator_phase if first else 0
     for block in plan.blocks:
         sides = list(zip(slides, (block.along, block.across), strict=True))
-        own = [loop for side in sides for loop in _pass_loops(*side) if loop.count > 1]
-        own.sort(key=lambda loop: loop.count)
+        own = [loop for side in sides for loop in _pass_loops(*side) if loop.times > 1]
+        own.sort(key=lambda loop: loop.times)
         unrolled = own[: max(0, len(own) + len(others) - PASS_LOOPS)]
         loops = sorted(own[len(unrolled) :] + others, key=lambda it: it.loop not in nest.reduced)
-        for indices in itertools.product(*(range(loop.count) for loop in unrolled)):
+        for indices in itertools.product(*(range(loop.times) for loop in unrolled)):
             start = [0] * len(nest.loops)
             for along, cut in sides:
                 for loop, place in ((along.outputs, cut.first_output), (along.taps, cut.first_tap)):
@@ -97,7 +97,7 @@ def _instruction(
         for step in (*outputs, *passes)
     ]
     tap_stride, line_stride = strides(w_strides, taps, isa.STREAM_LOOPS)
-    counts = [block.along.outputs, block.across.outputs, *(step.count for step in passes)]
+    counts = [block.along.outputs, block.across.outputs, *(step.times for step in passes)]
     return isa.Matrix(
         counts=padded(counts, isa.MATRIX_LOOPS, 1),
         x=x_place,

@@ -1,13 +1,14 @@
 """The tile that code is being emitted for, and the addresses of its operands."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from diastole.compiler.codegen.assembler import Assembler
 from diastole.compiler.nest.nest import Access, Slot
-from diastole.compiler.nest.slots import slot_layout
+from diastole.compiler.nest.slots import is_striped, slot_layout
 from diastole.compiler.schedule.plan import Planner, Tiling
 from diastole.dsa import isa
+from diastole.dsa.hardware import ACCUMULATOR_BANKS
 
 ACCUMULATOR_PHASE = 1
 
@@ -19,6 +20,13 @@ class Buffer(NamedTuple):
     phase: int = 0
 
 
+class SlotHome(NamedTuple):
+    storage: isa.Storage
+    place: isa.Place
+    strides: list[int]
+    """For each step of a vector instruction."""
+
+
 class Tile:
     def __init__(
         self,
@@ -28,12 +36,8 @@ class Tile:
         buffers: Sequence[Buffer],
         spill: Buffer | None,
     ) -> None:
-        self.assembler, self.planner, self.tiling, self.buffers = (
-            assembler,
-            planner,
-            tiling,
-            buffers,
-        )
+        self.assembler, self.planner = assembler, planner
+        self.tiling, self.buffers = tiling, buffers
         self.nest, self.hardware = planner.nest, planner.hardware
         self.starts = [0] * len(tiling.tiles)
         """In the first iteration of the open repeats."""
@@ -42,21 +46,26 @@ class Tile:
         """The loops of the open repeats."""
         alternates = bool(self.nest.product) and tiling.accumulator_banks == 1
         self.accumulator_phase = ACCUMULATOR_PHASE if alternates else 0
-        self.slots: list[tuple[isa.Storage, isa.Place, list[int]]] = []
-        """Each one's storage, place and strides per step of a vector instruction."""
-        vectors = spilled_bytes = 0
+        self.slots = list(self._slot_homes(spill))
+
+    def _slot_homes(self, spill: Buffer | None) -> Iterator[SlotHome]:
+        tiling, bank_vectors = self.tiling, self.hardware.accumulator_bank_vectors
+        striped = is_striped(self.nest, tiling.spilled)
+        ends = [bank * bank_vectors for bank in range(ACCUMULATOR_BANKS)]
+        spilled_bytes = 0
         for slot, size, spilled in zip(
             self.nest.slots, tiling.slot_sizes, tiling.spilled, strict=True
         ):
             strides = slot_layout(self.nest, slot, tiling.tiles, spilled, self.hardware)[1]
             if spill and spilled:
                 place = isa.Place(spill.address + spilled_bytes, spill.first_bank, spill.bank_count)
-                self.slots.append((isa.Storage.I32, place, [4 * stride for stride in strides]))
+                yield SlotHome(isa.Storage.I32, place, [4 * stride for stride in strides])
                 spilled_bytes += 4 * size
             else:
-                place = isa.Place(vectors, 0, tiling.accumulator_banks, 0, self.accumulator_phase)
-                self.slots.append((isa.Storage.ACCUMULATOR, place, strides))
-                vectors += size
+                bank, count = (slot.bank or 0, 1) if striped else (0, tiling.accumulator_banks)
+                place = isa.Place(ends[bank], bank, count, 0, self.accumulator_phase)
+                yield SlotHome(isa.Storage.ACCUMULATOR, place, strides)
+                ends[bank] += size
 
     def around(self, operand: int) -> tuple[int, ...]:
         """The loops outside an operand's transfer."""

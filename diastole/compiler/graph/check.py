@@ -13,6 +13,7 @@ from diastole.compiler.graph.stages import (
     Begin,
     ByRows,
     Chain,
+    Counter,
     End,
     Graph,
     OnArray,
@@ -74,7 +75,7 @@ def _is_constant(tensor: ir.Tensor) -> bool:
     return isinstance(tensor, ir.Constant)
 
 
-def _stage_problems(stage: Stage, counters: set[ir.Axis]) -> Iterator[str]:
+def _stage_problems(stage: Stage, counters: set[Counter]) -> Iterator[str]:
     axes = (*stage.axes, *stage.pooled, *stage.reduced)
     if len(set(axes)) < len(axes) or any(axis.extent < 2 for axis in axes):
         yield "has an axis twice, or one of extent 1"

@@ -14,6 +14,7 @@ class Datapath:
     lanes: int
     filter_mode: bool
     int4_weights: bool
+    single_port_accumulator: bool
     pack: bool
     """Whether thin layers may fill rows, columns and lanes from neighbouring axes."""
     shuffles: bool
@@ -22,11 +23,12 @@ class Datapath:
     @classmethod
     def of(cls, hardware: Hardware, pack: bool, shuffles: bool = True) -> "Datapath":
         return cls(
-            hardware.rows,
-            hardware.cols,
-            hardware.vector_lanes,
-            hardware.filter_mode,
-            hardware.int4_weights,
-            pack,
-            shuffles,
+            rows=hardware.rows,
+            cols=hardware.cols,
+            lanes=hardware.vector_lanes,
+            filter_mode=hardware.filter_mode,
+            int4_weights=hardware.int4_weights,
+            single_port_accumulator=hardware.single_port_accumulator,
+            pack=pack,
+            shuffles=shuffles,
         )

@@ -36,7 +36,8 @@ def bundle_groups(graph: Graph, pool_points: int) -> Graph:
     readers = collections.Counter(ref.tensor for stage in graph.stages for ref in stage.refs)
 
     def bundled(stage: Stage) -> list[Stage]:
-        if len(stage.reductions) == len(stage.reduced) == 1 and isinstance(stage.kind, OnVector):
+        one_axis = len(stage.reductions) == len(stage.reduced) == 1
+        if one_axis and isinstance(stage.kind, OnVector) and not factors(stage):
             for ref in stage.refs:
                 if ref.tensor in producers and readers[ref.tensor] == 1:
                     rows = _rows_of_inputs(producers[ref.tensor], ref, stage.reduced[0])
@@ -51,14 +52,15 @@ def bundle_groups(graph: Graph, pool_points: int) -> Graph:
 
 
 def _rows_of_inputs(producer: Stage, ref: Ref, group: ir.Axis) -> int | None:
-    """How many inputs meet each weight, if `group` picks both the inputs and the weights."""
+    """How many inputs meet each weight, if `group` picks inputs and weights for several filters."""
     pair = factors(producer)
     at = affine.reindex(ref.indices, ref.shape, [axis.extent for axis in producer.axes])
     if pair is None or at is None:
         return None
     own = {axis for axis, index in zip(producer.axes, at, strict=True) if group in axes_of(index)}
     x, w = (free_axes(factor.value)[factor.value] for factor in pair)
-    return points((x - w).intersection(producer.axes)) if own and own <= x & w else None
+    by_group = own and own <= x & w and not (w - x).isdisjoint(producer.axes)
+    return points((x - w).intersection(producer.axes)) if by_group else None
 
 
 def _in_bundles(stage: Stage, most: int) -> list[Stage]:

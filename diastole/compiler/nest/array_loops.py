@@ -104,8 +104,8 @@ class ArrayWork:
         sizes = list(self.tiles)
         for shape in itertools.product(*map(self._sizes, inside)):
             alike = outside
-            for loop, (size, count) in zip(inside, shape, strict=True):
-                sizes[loop] = size
+            for number, (size, count) in zip(inside, shape, strict=True):
+                sizes[number] = size
                 alike *= count
             if isinstance(kind, Filter):
                 plan = self.filter_plan(kind, sizes, adds)

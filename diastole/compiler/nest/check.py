@@ -82,7 +82,8 @@ def _kind_problems(nest: Nest) -> Iterator[str]:
             streamed = nest.operands[kind.streamed.operand]
             if kind.depth not in nest.reduced or streamed.strides[kind.depth] != 1:
                 yield "streams rows that are not contiguous along a reduced loop"
-            if _stride(streamed, nest.lane):
+            padded = (nest.lane is not None and g.strides[nest.lane] for g in kind.streamed.guards)
+            if _stride(streamed, nest.lane) or any(padded):
                 yield "streams an operand that differs between the columns"
         case Filter():
             factors = (nest.operands[read.operand] for read in (kind.streamed, kind.stationary))

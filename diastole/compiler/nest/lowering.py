@@ -25,6 +25,7 @@ from diastole.compiler.graph.stages import (
     Stage,
     points,
 )
+from diastole.compiler.nest.banks import Banks, alternating_banks
 from diastole.compiler.nest.nest import (
     Access,
     Bound,
@@ -52,6 +53,7 @@ MOST_HALO_ELEMENTS = 64
 """Reads of one tensor share a buffer if they lie in a box this small, as a stencil's do."""
 STAGING_REUSE = 4
 MOST_NAME_LETTERS = 32
+FILTER_TAPS_PER_CYCLE = 5
 ROW_DISTANCE = 1 << 40
 
 
@@ -98,6 +100,7 @@ class _Lowering:
         self.operands: list[Operand] = []
         self.accesses: dict[tuple[Ref, Use], Access] = {}
         self.slots: list[Slot] = []
+        self.banks: Banks = {}
 
     def _chains(self) -> list[tuple[Chain, Role]]:
         """Outermost first, each pooled loop just inside the one whose windows it fills."""
@@ -135,6 +138,9 @@ class _Lowering:
         lookup = next((made.table for made in inner + outer if made.table), None)
         table = self._table(lookup) if lookup else None
         result = self._access(stage.target, Use.RESULT)
+        if self.datapath.single_port_accumulator:
+            sums = total if stage.uses_array else None
+            self.banks = alternating_banks(inner + outer, sums, self._array_steps())
         steps = self._steps(inner + outer, total, result)
         if inner and total:
             kind = Lanewise(steps[: len(inner)], self._slot(total))
@@ -199,6 +205,17 @@ class _Lowering:
             rows=Rows(loop, source, kind.grain_bytes),
         )
         self.accesses[ref, use] = Access(self._add(operand), self.zeros)
+
+    def _array_steps(self) -> float:
+        """Roughly the array's cycles for as many results as there are lanes."""
+        stage, datapath = self.stage, self.datapath
+        taps = points(stage.reduced)
+        if isinstance(stage.kind, OnArray):
+            depth = points(stage.kind.depth)
+            cycles: float = taps // depth * -(-depth // datapath.rows)
+        else:
+            cycles = max(1, taps / FILTER_TAPS_PER_CYCLE)
+        return cycles * points(stage.pooled) * datapath.lanes / datapath.cols
 
     def _factors(self) -> tuple[Access, Access]:
         x, w = contraction.operands(self.stage)
@@ -345,7 +362,8 @@ class _Lowering:
         return tuple(sorted({self.loop_of[axis] for axis in axes}))
 
     def _slot(self, temporary: Temporary) -> Slot:
-        self.slots.append(Slot(len(self.slots), self._loops_of(temporary.axes)))
+        loops = self._loops_of(temporary.axes)
+        self.slots.append(Slot(len(self.slots), loops, self.banks.get(temporary)))
         return self.slots[-1]
 
     def _steps(
@@ -370,7 +388,10 @@ class _Lowering:
             if made is not passes[-1] and made.out not in homes:
                 # A reduction writes early, so it must not land on what it has yet to read.
                 fits = (
-                    s for s in unused if s.loops == loops and not (made.reduced and s in sources)
+                    s
+                    for s in unused
+                    if (s.loops, s.bank) == (loops, self.banks.get(made.out))
+                    and not (made.reduced and s in sources)
                 )
                 homes[made.out] = next(fits, None) or self._slot(made.out)
                 unused = [slot for slot in unused if slot != homes[made.out]]

@@ -126,6 +126,8 @@ class Slot:
 
     number: int
     loops: tuple[int, ...]
+    bank: int | None = None
+    """Of the accumulator, unless the slots lie side by side. It counts only if none is spilled."""
 
 
 Location: TypeAlias = Access | Slot

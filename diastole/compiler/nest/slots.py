@@ -6,6 +6,11 @@ from diastole.compiler.nest.nest import Filter, Nest, Role, Slot
 from diastole.dsa.hardware import Hardware
 
 
+def is_striped(nest: Nest, spilled: Sequence[bool]) -> bool:
+    """Whether each slot lies in the bank that it names."""
+    return bool(nest.slots) and nest.slots[0].bank is not None and not any(spilled)
+
+
 def slot_layout(
     nest: Nest, slot: Slot, tiles: Sequence[int], spilled: bool, hardware: Hardware
 ) -> tuple[int, list[int]]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from diastole.compiler.nest import nibbles
 from diastole.compiler.nest.array_loops import ArrayLoops, ArrayWork, array_loops, most_pass_loops
 from diastole.compiler.nest.nest import Nest, Product, Transposition, Use
-from diastole.compiler.nest.slots import slot_layout
+from diastole.compiler.nest.slots import is_striped, slot_layout
 from diastole.compiler.schedule import footprint
 from diastole.compiler.schedule.footprint import Footprint
 from diastole.dsa import isa
@@ -103,6 +103,11 @@ class Planner:
             for slot, spill in zip(nest.slots, spilled, strict=True)
         )
         vectors = sum(size for size, spill in zip(sizes, spilled, strict=True) if not spill)
+        if is_striped(nest, spilled):
+            filled = [0] * ACCUMULATOR_BANKS
+            for slot, size in zip(nest.slots, sizes, strict=True):
+                filled[slot.bank or 0] += size
+            vectors = ACCUMULATOR_BANKS * max(*filled, self.hardware.accumulator_bank_vectors)
         banks = max(1, -(-vectors // self.hardware.accumulator_bank_vectors))
         if banks > ACCUMULATOR_BANKS:
             have = ACCUMULATOR_BANKS * self.hardware.accumulator_bank_vectors

@@ -14,6 +14,7 @@ from diastole.compiler.graph.layout.choice import (
     Engine,
     can_stay,
     chain_from,
+    column_chain,
     copy_cycles,
     cut_evenly,
     misfits,
@@ -29,6 +30,8 @@ from diastole.dsa.isa import Combine
 
 def array_choices(datapath: Datapath, stage: Stage) -> Iterator[Choice]:
     """For a stage in array form."""
+    if datapath.pack and datapath.shuffles:
+        stage = _with_whole_columns(datapath, stage)
     x, w = contraction.operands(stage)
     yield from orientations(datapath, stage, "weights")
     yield from orientations(datapath, contraction.with_operands(stage, w, x), "input")
@@ -37,7 +40,7 @@ def array_choices(datapath: Datapath, stage: Stage) -> Iterator[Choice]:
     if not stage.axes or (w.guards and not isinstance(w.tensor, ir.Constant)):
         return
     last = stage.axes[-1]
-    chain = () if last in x.axes else chain_from(datapath, stage, last, datapath.cols)
+    chain = () if last in x.axes else column_chain(datapath, stage, last)
     groups = [
         *neighbours(datapath, stage, chain, datapath.cols),
         *_row_fillers(datapath, stage, chain),
@@ -49,6 +52,17 @@ def array_choices(datapath: Datapath, stage: Stage) -> Iterator[Choice]:
             band, packed = contraction.with_stored_band(packed, inner)
             for choice in orientations(datapath, widened(packed, (*chain, inner)), "weights"):
                 yield choice.behind(band, datapath).with_remainder(rest)
+
+
+def _with_whole_columns(datapath: Datapath, stage: Stage) -> Stage:
+    """Repeat each constant that keeps a few filters from sharing the columns with the next axis."""
+    x, w = contraction.operands(stage)
+    chain: Chain = ()
+    for axis in stage.axes[::-1]:
+        if axis in x.axes or axis not in w.axes or (chain and points(chain) % datapath.cols == 0):
+            break
+        chain += (axis,)
+    return widened(stage, chain) if len(chain) > 1 else stage
 
 
 def _of_padded_pixels(datapath: Datapath, stage: Stage) -> Iterator[Choice]:
@@ -111,7 +125,7 @@ def orientations(datapath: Datapath, stage: Stage, stationary: str) -> Iterator[
         if not can_stay(w, lane):
             astray.append(w)
             copies += copy_cycles(datapath, stage, w, lane, keep_guards=False)
-        width = points(chain_from(datapath, stage, lane, cols, astray))
+        width = points(column_chain(datapath, stage, lane, astray))
         passes = every / streamed * steps(width, cols) / width
         for depth, per_element, more in depths:
             cycles = passes * per_element * max(streamed, rows)

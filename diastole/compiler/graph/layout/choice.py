@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from diastole.compiler.dsl import ir
-from diastole.compiler.graph import affine, relayout
+from diastole.compiler.graph import affine, contraction, relayout
 from diastole.compiler.graph.chains import grow, runs_along
 from diastole.compiler.graph.mapping import Datapath
 from diastole.compiler.graph.stages import Chain, Ref, Stage, points, replace_axis, substitute
@@ -83,7 +83,12 @@ def work(stage: Stage, after_reduction: bool = False) -> float:
 
 
 def chain_from(
-    datapath: Datapath, stage: Stage, axis: ir.Axis | None, unit: int, relaid: Sequence[Ref] = ()
+    datapath: Datapath,
+    stage: Stage,
+    axis: ir.Axis | None,
+    unit: int,
+    relaid: Sequence[Ref] = (),
+    without: Sequence[ir.Axis] = (),
 ) -> Chain:
     """The chain from `axis` once the reads in `relaid` have been copied to suit it."""
     if axis is None:
@@ -95,9 +100,17 @@ def chain_from(
         relayout.relay_read(stage, ref, axis, True)[1] for ref in relaid if ref is not stage.target
     ]
     if axis not in stage.reduced:
-        return grow(axis, stage.axes, refs, unit)
+        return grow(axis, (other for other in stage.axes if other not in without), refs, unit)
     # A longer reduction that wastes no rows would only hide the overlap of its windows.
     return grow(axis, stage.reduced, refs, unit) if axis.extent % unit else (axis,)
+
+
+def column_chain(
+    datapath: Datapath, stage: Stage, lane: ir.Axis | None, relaid: Sequence[Ref] = ()
+) -> Chain:
+    """For a stage in array form. All columns see the same input, and the same padding of it."""
+    x, _ = contraction.operands(stage)
+    return chain_from(datapath, stage, lane, datapath.cols, relaid, without=x.axes)
 
 
 def misfits(stage: Stage, lane: ir.Axis | None, refs: Sequence[Ref]) -> list[Ref]:

@@ -51,7 +51,7 @@ def copy_choices(datapath: Datapath, stage: Stage) -> Iterator[Choice]:
     last = stage.axes[-1]
     if runs_along(source, last, (1,)) and last.extent >= datapath.lanes:
         return
-    if source.dtype is ir.DType.I8:
+    if source.dtype is ir.DType.I8 and source.dtype.low <= source.pad <= source.dtype.high:
         yield from _shuffled(datapath, _merged(stage))
     elif source.dtype is stage.target.dtype and not source.guards:
         in_bytes = _in_bytes(stage, source)

@@ -18,6 +18,7 @@ from diastole.compiler.graph.layout.choice import (
     can_stay,
     chain_from,
     cheapest,
+    column_chain,
     misfits,
 )
 from diastole.compiler.graph.layout.copies import copy_choices
@@ -198,7 +199,8 @@ class _Planner:
             case Engine.ARRAY:
                 depth = chain(choice.across, rows)
                 palette = self._palette(stage, choice.lane, choice.across)
-                return OnArray(chain(choice.lane, cols), depth, choice.stationary, palette)
+                columns = column_chain(self.datapath, stage, choice.lane)
+                return OnArray(columns, depth, choice.stationary, palette)
             case Engine.FILTER:
                 columns = chain(choice.lane, cols)
                 return OnFilter(columns, filters.find_slides(stage, columns))
