@@ -119,7 +119,8 @@ def _replaces(matrix: isa.Matrix, box: Box, merged: int) -> Mask:
     """Whether each group of passes starts by replacing its rows."""
     reduced = range(isa.STREAM_LOOPS, isa.STREAM_LOOPS + matrix.reduce_loops)
     progress = box.affine(0, [1 if loop in reduced else 0 for loop in range(isa.MATRIX_LOOPS)])
-    at_first_pass = spread(progress[(..., *[0] * merged)], box.shape[:-merged])
+    first_of_group: Any = (..., *[0] * merged)
+    at_first_pass = spread(progress[first_of_group], box.shape[:-merged])
     return np.asarray((at_first_pass.reshape(-1) == 0) & (not matrix.accumulate))
 
 
