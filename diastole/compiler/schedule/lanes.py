@@ -73,7 +73,7 @@ class LaneWork:
             self.hardware.single_port_accumulator
             and not spill
             and isinstance(step.out, Slot)
-            and any(isinstance(source, Slot) for source in step.sources)
+            and any(isinstance(s, Slot) and s.bank == step.out.bank for s in step.sources)
         )
         written_windows = max(1, self._read(step.out, spill).windows)
         return _Pass(step.loops, step.reduced, reads, written_windows, half_pace)
