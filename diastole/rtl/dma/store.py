@@ -135,7 +135,7 @@ class StoreEngine(wiring.Component):
         the last beat, or no beat before the address.
         """
         axi = self.axi
-        in_burst, address_waits = Signal(), Signal()
+        in_burst, address_waits = Signal(name="in_burst"), Signal(name="address_waits")
         begins = wire(m, queue.r_rdy & ~in_burst & ~address_waits & ~hold_back, "begins")
         waiting = latch(m, begins, head.burst.as_value(), "waiting_burst")
         burst = head.burst.shape()(wire(m, Mux(address_waits, waiting, head.burst), "offered"))

@@ -115,6 +115,8 @@ class Host:
         self._lay_out(number, order)
         for offset, value in order["settings"]:
             await self.write(offset, value)
+        if activity_file := order["activity_file"]:
+            self.bridge.diastole_begin_activity(activity_file.encode())
         await self.write(*order["start"])
 
         if order["reset_after"] is not None:
@@ -129,6 +131,8 @@ class Host:
                 await self.write(*order["abort"])
             ended = await self._wait(number, order["watchdog_cycles"])
 
+        if activity_file:
+            self.bridge.diastole_end_activity()
         Path(order["outputs_file"]).write_bytes(self.contents(order["buffers"][-1]))
         values = {name: await self.read(offset) for name, offset in order["readable"].items()}
         return Report(

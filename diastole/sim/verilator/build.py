@@ -14,6 +14,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 import filelock
 
@@ -43,6 +44,16 @@ SRAM's loop over its bytes, once unrolled, is more code than the array."""
 OPTIMIZE = "-O1"
 """Higher levels take much longer to compile this code and hardly speed it up."""
 
+Trace: TypeAlias = Literal["fst", "saif"] | None
+"""What a simulator can record: waves, or each signal's activity. One build does one of them."""
+OLDEST_VERILATOR_FOR_SAIF = "5.052"
+"""The oldest that is known to count from the middle of a simulation."""
+
+_TRACE_FLAGS = {
+    None: (),
+    "fst": ("--trace-fst",),
+    "saif": ("--trace-saif", "--trace-max-width", "65536"),
+}
 _PACKAGE = Path(__file__).resolve().parents[2]
 _BENCH_FLAGS = ("--cc", "--vpi", "--timing", "--timescale", "1ns/1ns", "--prefix", "Vtop")
 _RUNTIME = (
@@ -68,16 +79,22 @@ class _SourcesChangedError(Exception):
 
 
 def simulator(
-    hardware: Hardware, log: Log, *, waves: bool = False, verilog: str | None = None
+    hardware: Hardware, log: Log, *, trace: Trace = None, verilog: str | None = None
 ) -> Path:
     """The executable that simulates `hardware`, or `verilog` in its place."""
     tools = toolchain.require(log)
+    if trace == "saif" and float(tools.version) < float(OLDEST_VERILATOR_FOR_SAIF):
+        raise UserError(
+            f"Writing SAIF needs Verilator {OLDEST_VERILATOR_FOR_SAIF} or later, and "
+            f"{tools.verilator} is {tools.version}. Put a newer one first on the PATH."
+        )
     design = verilog.encode() if verilog is not None else cached_verilog(hardware, log)
     libraries = [_runtime(tools, log)]
-    if waves:
-        libraries.append(_trace_writer(tools, log))
-    bench_files = ("waves.vlt", "testbench.sv") if waves else ("testbench.sv",)
-    sources = {name: (TESTBENCH / name).read_bytes() for name in bench_files}
+    if trace:
+        libraries.append(_trace_writer(tools, trace, log))
+    extra_files = {None: (), "fst": ("waves.vlt",), "saif": ("saif/window.cpp",)}[trace]
+    paths = [TESTBENCH / name for name in (*extra_files, "testbench.sv")]
+    sources = {path.name: path.read_bytes() for path in paths}
     sources["diastole_top.v"] = design
     cocotb = importlib.metadata.version("cocotb"), _cocotb_paths()
     names = (library.name for library in libraries)
@@ -91,7 +108,7 @@ def simulator(
             (work / name).write_bytes(text)
         began = time.monotonic()
         with _build_slot(len(design) * _VERILATOR_MEMORY_PER_BYTE):
-            _build(tools, hardware, libraries, waves, work)
+            _build(tools, hardware, libraries, trace, work)
         shutil.rmtree(work)
         log(f"Built in {time.monotonic() - began:.0f} s.")
         prune(folder.parent, _KEEP_BYTES)
@@ -141,10 +158,12 @@ def source_digest(package: Path = _PACKAGE) -> str:
     return digest(*(digest(path.name, contents[path]) for path in sorted(contents)))
 
 
-def _compile_command(tools: Toolchain, waves: bool) -> list[str]:
+def _compile_command(tools: Toolchain, trace: Trace) -> list[str]:
     """The start of a command that compiles C++ against Verilator's headers."""
     defines = {"VERILATOR": 1, "VM_COVERAGE": 0, "VM_SC": 0, "VM_TIMING": 1, "VM_VPI": 1}
-    defines |= {"VM_TRACE": int(waves), "VM_TRACE_FST": int(waves), "VM_TRACE_VCD": 0}
+    defines |= {"VM_TRACE": 0, "VM_TRACE_FST": 0, "VM_TRACE_VCD": 0}
+    if trace:
+        defines |= {"VM_TRACE": 1, f"VM_TRACE_{trace.upper()}": 1}
     include = tools.root / "include"
     return [
         *tools.compiler,
@@ -164,7 +183,7 @@ def _runtime(tools: Toolchain, log: Log) -> Path:
             for number, names in enumerate(_RUNTIME)
         ]
         commands = [
-            [*_compile_command(tools, waves=False), OPTIMIZE, "-c", source]
+            [*_compile_command(tools, None), OPTIMIZE, "-c", source]
             for source in (*sources, str(TESTBENCH / "bridge.cpp"))
         ]
         run_all(commands, folder, _jobs())
@@ -172,15 +191,15 @@ def _runtime(tools: Toolchain, log: Log) -> Path:
     return provide(_library_folder(tools, _RUNTIME, *ours), fill, log)
 
 
-def _trace_writer(tools: Toolchain, log: Log) -> Path:
-    """The part of Verilator's library that writes FST."""
+def _trace_writer(tools: Toolchain, trace: Trace, log: Log) -> Path:
+    """The part of Verilator's library that writes that kind of trace."""
     fallback = TESTBENCH / "fallback"
 
     def fill(folder: Path) -> None:
         log("Compiling Verilator's trace writer, once ...")
-        source = _unit(folder, "writer", ["verilated_fst_c.cpp"])
+        source = _unit(folder, "writer", [f"verilated_{trace}_c.cpp"])
         headers = [f"-idirafter{path}" for path in (tools.prefix / "include", fallback)]
-        command = [*_compile_command(tools, waves=True), *headers, OPTIMIZE, "-c", source]
+        command = [*_compile_command(tools, trace), *headers, OPTIMIZE, "-c", source]
         try:
             run_all([command], folder)
         except ToolError as error:
@@ -190,39 +209,40 @@ def _trace_writer(tools: Toolchain, log: Log) -> Path:
                 "Writing waves needs zlib's header. Install zlib1g-dev, zlib-devel or conda's zlib."
             ) from error
 
-    return provide(_library_folder(tools, "fst", (fallback / "lz4.h").read_bytes()), fill, log)
+    return provide(_library_folder(tools, trace, (fallback / "lz4.h").read_bytes()), fill, log)
 
 
 def _library_folder(tools: Toolchain, *sources: object) -> Path:
     # Not by the tools' paths: the same versions elsewhere give the same objects.
-    flags = [flag for flag in _compile_command(tools, waves=False)[1:] if not flag.startswith("-I")]
+    flags = [flag for flag in _compile_command(tools, None)[1:] if not flag.startswith("-I")]
     key = digest(tools.version, tools.compiler_version, flags, OPTIMIZE, *sources)
     return cache_folder() / "runtime" / key
 
 
 def _build(
-    tools: Toolchain, hardware: Hardware, libraries: Sequence[Path], waves: bool, work: Path
+    tools: Toolchain, hardware: Hardware, libraries: Sequence[Path], trace: Trace, work: Path
 ) -> None:
     verilate: Command = [
-        *(str(tools.verilator), *MODEL_FLAGS, *_BENCH_FLAGS, *(("--trace-fst",) if waves else ())),
+        *(str(tools.verilator), *MODEL_FLAGS, *_BENCH_FLAGS, *_TRACE_FLAGS[trace]),
         *("-Mdir", ".", "--top-module", "testbench", f"-GBUS_BYTES={hardware.bus_bytes}"),
         f"-GADDRESS_BITS={hardware.axi_address_bits}",
         *(path.name for kind in ("vlt", "sv", "v") for path in work.glob(f"*.{kind}")),
     ]
     run_all([verilate], work, env=tools.environment())
     main, library = _cocotb_paths()
-    shutil.copy(main, work / "Vtop_main.cpp")
-    commands = _compile_units(tools, work, waves)
+    additions = [path.read_bytes() for path in work.glob("window.cpp")]
+    (work / "Vtop_main.cpp").write_bytes(b"\n".join([main.read_bytes(), *additions]))
+    commands = _compile_units(tools, work, trace)
     run_all(commands, work, _jobs())
     objects = [path for folder in (work, *libraries) for path in sorted(folder.glob("*.o"))]
     link: list[str | Path] = [*tools.compiler, *objects, library, "-o", "../simulator"]
     link += ["-Xlinker", "-rpath", "-Xlinker", library.parent, "-rdynamic", "-pthread", "-ldl"]
-    if waves:
+    if trace == "fst":
         link += _compression_libraries(tools, libraries[-1] / "writer.o")
     run_all([link], work)
 
 
-def _compile_units(tools: Toolchain, work: Path, waves: bool) -> list[Command]:
+def _compile_units(tools: Toolchain, work: Path, trace: Trace) -> list[Command]:
     """Commands that compile the Verilated model in `work`, as a few units of similar size."""
     commands: list[Command] = []
     for slow in (False, True):
@@ -236,7 +256,7 @@ def _compile_units(tools: Toolchain, work: Path, waves: bool) -> list[Command]:
         for group in filter(None, groups):
             unit = _unit(work, f"unit{len(commands)}", [path.name for path in group])
             commands.append(
-                [*_compile_command(tools, waves), "-O0" if slow else OPTIMIZE, "-c", unit]
+                [*_compile_command(tools, trace), "-O0" if slow else OPTIMIZE, "-c", unit]
             )
     return commands
 

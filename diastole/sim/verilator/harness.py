@@ -35,6 +35,7 @@ from diastole.sim.verilator.processes import ToolError, python_environment, star
 from diastole.sim.verilator.protocol import JOBS_FILE, REPORT_PREFIX, Buffer, Order, Report
 
 _PROGRESS_SECONDS = 2
+_TRACE_FILE = "trace"
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,7 @@ def run_many(
     jobs: Sequence[Job],
     *,
     waves: Path | None = None,
+    saif: Path | None = None,
     log: Log = _to_stderr,
     verilog: str | None = None,
     external_bench: str | None = None,
@@ -117,6 +119,7 @@ def run_many(
     Their hardware may differ only in its memory. `verilog` replaces the generated RTL.
     `external_bench` names a cocotb module that drives the clock and both buses itself.
     `power_up_seed`, from 1 up, chooses the garbage in every register and SRAM.
+    `waves` gets a trace of everything, or `saif` each signal's activity in the last job's run.
     """
     if not jobs:
         return []
@@ -125,28 +128,35 @@ def run_many(
         raise UserError("The programs of one simulation must be compiled for the same hardware.")
     if jobs[0].continues:
         raise UserError("The first job of a simulation has none before it to continue.")
+    if waves and saif:
+        raise UserError("One simulation writes waves or SAIF, not both. Run it once for each.")
+    trace: build.Trace = "fst" if waves else "saif" if saif else None
     starts = [_starts(job) for job in jobs]
     jobs = [start for job_starts in starts for start in job_starts]
     with tempfile.TemporaryDirectory(prefix="diastole-") as name:
         folder = Path(name)
         predicted = {each: count_cycles(each) for each in {job.program for job in jobs}}
         orders = [_order(n, job, predicted[job.program], folder) for n, job in enumerate(jobs)]
+        if saif:
+            orders[-1]["activity_file"] = _TRACE_FILE
         (folder / JOBS_FILE).write_text(json.dumps(orders))
         environment = _environment(external_bench or "diastole.sim.verilator.bench", log)
-        executable = build.simulator(hardware, log, waves=waves is not None, verilog=verilog)
+        executable = build.simulator(hardware, log, trace=trace, verilog=verilog)
         command = [str(executable), "+verilator+rand+reset+2", f"+verilator+seed+{power_up_seed}"]
         if external_bench:
             command.append("+external")
-        if waves:
-            command += ["--trace", "--trace-file", "waves.fst"]
+        if trace:
+            command += ["--trace", "--trace-file", _TRACE_FILE]
         cycles = [predicted[job.program] for job in jobs]
         reports = list(_simulate(command, folder, environment, cycles, log))
         if waves:
-            _keep_waves(folder / "waves.fst", Path(waves))
+            _keep_trace(folder / _TRACE_FILE, Path(waves))
         results = [
             _result(job, report, (folder / order["outputs_file"]).read_bytes(), expected)
             for job, order, report, expected in zip(jobs, orders, reports, cycles, strict=False)
         ]
+        if saif:
+            _keep_trace(folder / _TRACE_FILE, Path(saif))
     runs = []
     for job_starts in starts:
         *setups, run = (results.pop(0) for _ in job_starts)
@@ -227,6 +237,7 @@ def _order(number: int, job: Job, predicted_cycles: int, folder: Path) -> Order:
         abort=(registers.CONTROL.offset, Control.ABORT),
         readable={each.name: each.offset for each in registers.REGISTER_MAP if each.access == "r"},
         outputs_file=f"outputs{number}.bin",
+        activity_file=None,
         watchdog_cycles=slowdown * (predicted_cycles + 1000),
         abort_after=fault.abort_after_cycles,
         reset_after=fault.reset_after_cycles,
@@ -281,7 +292,7 @@ def _simulate(
         )
 
 
-def _keep_waves(trace: Path, target: Path) -> None:
+def _keep_trace(trace: Path, target: Path) -> None:
     """Replace `target` at once. A trace may be too large to pass through memory."""
     try:
         if is_written_in_place(target):

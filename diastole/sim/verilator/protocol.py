@@ -40,6 +40,8 @@ class Order(TypedDict):
     readable: dict[str, int]
     """The offsets of the registers to report, by name."""
     outputs_file: str
+    activity_file: str | None
+    """Gets the SAIF of this run alone."""
     watchdog_cycles: int
     abort_after: int | None
     reset_after: int | None
