@@ -5,9 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+
+import diastole
 
 pytestmark = pytest.mark.verify
 ROOT = Path(__file__).parents[1]
@@ -71,3 +74,27 @@ def test_the_pinned_versions_resolve(version, tmp_path):
     install = [tmp_path / "bin" / "pip", "install", "--dry-run", "--quiet"]
     resolved = subprocess.run([*install, "-c", ROOT / "constraints.txt", f"{ROOT}[dev]"])
     assert resolved.returncode == 0
+
+
+def test_the_lowest_versions_that_are_allowed_work(sources, tmp_path, shared):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = ("onnx", "mlir", "notebook")
+    wanted = sum((project["optional-dependencies"][n] for n in extras), project["dependencies"])
+    lowest = [each.split(",")[0].replace(">=", "==") for each in wanted]
+    subprocess.run([find_python("3.11"), "-m", "venv", tmp_path / "venv"], check=True)
+
+    def run(program, *words):
+        command = [tmp_path / "venv" / "bin" / program, *words]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    run("pip", "install", sources["wheel"], *lowest)
+    for model in ("models/mlperf-tiny/kws_int8.tflite", "cases/qdq_int4.onnx", "cases/gru.onnx"):
+        values = ("--output", "y.npz") if model.endswith(".tflite") else ()
+        found = run("diastole", "simulate", shared / model, *values, "--json")
+        assert json.loads(found)["cycles"] == diastole.simulate(shared / model).cycles
+    small = ["--vary", "array=2x2,4x4", "--vary", "scratchpad_kib=16,32,64", "--budget", "5"]
+    explored = run("diastole", "explore", "fir", *small, "--verify", "1", "--out", "s", "--json")
+    best = json.loads(explored)["recommendation"]
+    assert best["rtl_cycles"] == best["cycles"]
