@@ -129,7 +129,9 @@ class Job:
         """What the accelerator must give in each run."""
         return self._run_all(Session(self._executable, by_dsl=True))[1]
 
-    def run_on_rtl(self, stalls: int | None, waves: File | None, log: Log) -> int:
+    def run_on_rtl(
+        self, stalls: int | None, waves: File | None, saif: File | None, log: Log
+    ) -> int:
         """One run's cycles, once all values and, without stalls, cycles have been checked."""
         from diastole.sim.verilator import harness  # Amaranth and cocotb take long to import.
 
@@ -139,7 +141,8 @@ class Job:
             harness.Job(program, call.inputs, stalls, continues=number > 0)
             for number, call in enumerate(calls)
         ]
-        runs = harness.run_many(jobs, waves=None if waves is None else Path(waves), log=log)
+        waves_path, saif_path = (None if file is None else Path(file) for file in (waves, saif))
+        runs = harness.run_many(jobs, waves=waves_path, saif=saif_path, log=log)
         for number, (call, run) in enumerate(zip(calls, runs, strict=True)):
             self.compare(run.outputs, call, number, "on RTL")
         promises = [("the set-up", runs[0].setup_cycles, timing.setup_cycles)]

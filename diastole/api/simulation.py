@@ -278,6 +278,7 @@ def simulate(
     engine: str | None = None,
     stalls: int | None = None,
     waves: File | None = None,
+    saif: File | None = None,
     effort: int = 0,
     options: Options | None = None,
     schedule: File | None = None,
@@ -291,16 +292,17 @@ def simulate(
 ) -> Simulation:
     """Run a workload, the result of `compile`, or a compiled folder.
 
-    The engine is "model" unless `stalls` or `waves` ask for "rtl". On RTL, values and cycles are
-    checked against the models, and a difference raises `MismatchError`. With `runs`, inputs and
-    outputs have that many in their first dimension, and each run goes on from the last one's state.
+    The engine is "model" unless `stalls`, `waves` or `saif` ask for "rtl". On RTL, values and
+    cycles are checked against the models, and a difference raises `MismatchError`. With `runs`,
+    inputs and outputs have that many in their first dimension, and each run goes on from the last
+    one's state.
     """
-    on_rtl = _runs_on_rtl(engine, stalls, waves)
+    on_rtl = _runs_on_rtl(engine, stalls, waves or saif)
     check_whole("seed", seed, 0)
     if runs is not None:
         check_whole("runs", runs, 1, MOST_RUNS)
     read = [workload, hardware, inputs, schedule, technology, system, importing.get("calibrate")]
-    destinations.check_files([output, waves], read)
+    destinations.check_files([output, waves, saif], read)
     part = None if device is None else devices.device(device)
     process = load_process(technology, device)
     is_compiled = isinstance(workload, Compiled) or is_compiled_folder(workload)
@@ -332,7 +334,7 @@ def simulate(
     job = Job(executable, inputs, seed, runs)
     if output is not None:
         tensors.check_output_file(output, job.output_names())
-    rtl_cycles = job.run_on_rtl(stalls, waves, log) if on_rtl else None
+    rtl_cycles = job.run_on_rtl(stalls, waves, saif, log) if on_rtl else None
     again = partial(recompile, executable.workload) if executable.workload else None
     notes += (process.caveat,) if process.caveat else ()
     simulation = Simulation(clock_mhz, rtl_cycles, executable, process, part, job, again, notes)
@@ -355,12 +357,12 @@ def is_compiled_folder(source: object) -> bool:
     return os.path.isfile(Path(source, bundle.MANIFEST)) or not is_builtin(os.fspath(source))
 
 
-def _runs_on_rtl(engine: str | None, stalls: int | None, waves: File | None) -> bool:
+def _runs_on_rtl(engine: str | None, stalls: int | None, trace: File | None) -> bool:
     if engine not in (None, *ENGINES):
         raise UserError(f"There is no engine {engine!r}. {suggestion(str(engine), ENGINES)}")
     if stalls is not None:
         check_whole("stalls", stalls, 0, (1 << 32) - 1)
-    needs_rtl = stalls is not None or waves is not None
+    needs_rtl = stalls is not None or trace is not None
     if needs_rtl and engine == "model":
-        raise UserError("The model has no stalls and no waves. Use --engine rtl with them.")
+        raise UserError("The model has no stalls, waves or SAIF. Use --engine rtl with them.")
     return needs_rtl or engine == "rtl"

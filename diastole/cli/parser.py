@@ -92,6 +92,7 @@ def _simulate(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help=f"run on RTL and write an FST trace (default: {WAVES_FILE})",
     )
+    add("--saif", metavar="FILE", help="run on RTL and write each signal's activity")
     add(
         "--advise",
         action=argparse.BooleanOptionalAction,

@@ -51,6 +51,7 @@ def simulate(arguments: Namespace, status: Status) -> Output:
         engine=arguments.engine,
         stalls=arguments.stalls,
         waves=arguments.waves,
+        saif=arguments.saif,
         technology=arguments.tech,
         device=arguments.device,
         clock_mhz=arguments.clock_mhz,
@@ -158,7 +159,7 @@ def workloads(arguments: Namespace, status: Status) -> Output:
 def _destinations(arguments: Namespace) -> list[str]:
     """The files that `simulate` writes. None may replace another, or a source of the run."""
     read = ("workload", "input", "hw", "schedule", "calibrate", "tech", "system")
-    paths = (arguments.output, arguments.report, arguments.trace, arguments.waves)
+    paths = (arguments.output, arguments.report, arguments.trace, arguments.waves, arguments.saif)
     destinations.check_files(paths, [getattr(arguments, name) for name in read])
     if isinstance(arguments.waves, UnnamedWaves) and Path(arguments.waves).is_file():
         with Path(arguments.waves).open("rb") as earlier:
