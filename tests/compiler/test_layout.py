@@ -50,6 +50,15 @@ def test_phases_and_filters_of_a_transposed_convolution_share_the_columns():
     assert compiled.cycles <= 3 * 2 * 32 * 32
 
 
+@pytest.mark.parametrize(("groups", "size"), [(8, 4), (6, 8), (7, 4)])
+def test_small_groups_share_a_tile_of_the_array(groups, size):
+    net = Builder()
+    x = net.image(16, 16, groups * size)
+    compiled = compile_workload(net.finish(net.conv("c", x, x.channels, 3, groups=groups)), REF16)
+    assert_matches_evaluator(compiled)
+    assert compiled.cycles <= 1500 + 16 * 16 * 9 * -(-x.channels // 16)
+
+
 def test_columns_do_not_span_an_axis_that_pads_the_input():
     rng = np.random.default_rng(0)
     values, weights = (rng.integers(-128, 128, s, np.int8) for s in ((40, 1, 32), (32, 3, 5)))

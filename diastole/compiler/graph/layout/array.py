@@ -46,7 +46,9 @@ def array_choices(datapath: Datapath, stage: Stage) -> Iterator[Choice]:
         *_row_fillers(datapath, stage, chain),
     ]
     for axis, factor in dict.fromkeys(groups):
-        if axis in x.axes and axis not in w.axes:
+        # Small groups of a grouped convolution lie side by side too, each with its own weights.
+        of_groups = bool(chain) and w.packable and datapath.shuffles
+        if axis in x.axes and (axis not in w.axes or of_groups):
             even, shorter, rest = cut_evenly(stage, axis, factor)
             packed, inner = contraction.side_by_side(even, shorter, factor)
             band, packed = contraction.with_stored_band(packed, inner)

@@ -32,6 +32,9 @@ from diastole.compiler.graph.mapping import Datapath
 from diastole.compiler.graph.stages import Chain, Ref, Slide, Stage, points, replace
 from diastole.dsa.isa import MAX_COUNT, MAX_FILTER_STEP, Combine
 
+TILE_SIDE = 12
+"""The outputs along each side of a typical tile, whose halo is streamed too."""
+
 
 def weighted(stage: Stage) -> contraction.Form | None:
     """A plain sum of int8 values in array form, as a sum of products with ones."""
@@ -68,7 +71,7 @@ def _of_repeats(datapath: Datapath, stage: Stage) -> Iterator[Choice]:
 
 def _along(datapath: Datapath, stage: Stage, lane: ir.Axis, pack: bool = True) -> Iterator[Choice]:
     x, w = contraction.operands(stage)
-    rows, cols, lanes = datapath.rows, datapath.cols, datapath.lanes
+    cols, lanes = datapath.cols, datapath.lanes
     astray = misfits(stage, lane, stage.later_refs)
     if not runs_along(x, lane, (1,)):
         if relayout.moved_dimension(x, lane, keep_guards=True) is None:
@@ -79,8 +82,12 @@ def _along(datapath: Datapath, stage: Stage, lane: ir.Axis, pack: bool = True) -
     copies = sum(copy_cycles(datapath, stage, ref, lane, ref is not w) for ref in astray)
     chain = chain_from(datapath, stage, lane, cols, astray)
     width = points(chain)
-    array = max(_column_cycles(stage, chain, rows) * steps(width, cols), points(w.axes) / BUS_BYTES)
-    vector = work(stage, after_reduction=True) * steps(width, lanes) / width
+    array = max(
+        _column_cycles(datapath, stage, chain) * steps(width, cols), points(w.axes) / BUS_BYTES
+    )
+    # A requantization fills the whole pipeline, and so takes half the passes of other formulas.
+    after = max(points((*stage.axes, *stage.pooled)), work(stage, after_reduction=True) / 2)
+    vector = after * steps(width, lanes) / width
     yield Choice(overlapped(array, vector) + copies, stage, lane, Engine.FILTER)
     if pack and not astray and width % cols and chain == stage.axes[: -1 - len(chain) : -1]:
         for axis, factor in neighbours(datapath, stage, chain, cols):
@@ -127,13 +134,18 @@ def _sweep(x: Ref, along: Slide) -> Sweep:
     return Sweep(output.extent, tap.extent, stride, dilation)
 
 
-def _column_cycles(stage: Stage, lanes: Chain, rows: int) -> float:
-    """Roughly the cycles for as many of `lanes` as the array has columns."""
+def _column_cycles(datapath: Datapath, stage: Stage, lanes: Chain) -> float:
+    """Roughly the cycles for as many of `lanes` as the array has columns, in typical tiles."""
     x, _ = contraction.operands(stage)
+    sweeps = [_sweep(x, along) for along in find_slides(stage, lanes)]
+    narrowest = min(TILE_SIDE, *(sweep.outputs for sweep in sweeps))
     first, second = (
-        sweep._replace(outputs=min(sweep.outputs, MAX_COUNT), taps=min(sweep.taps, MAX_COUNT))
-        for sweep in (_sweep(x, along) for along in find_slides(stage, lanes))
+        sweep._replace(
+            outputs=min(sweep.outputs, TILE_SIDE**2 // narrowest), taps=min(sweep.taps, MAX_COUNT)
+        )
+        for sweep in sweeps
     )
     planned = first.outputs * first.taps * second.outputs * second.taps * points(lanes)
     every = points((*stage.axes, *stage.pooled, *stage.reduced))
-    return plan_filter((first, second), Column(rows, single_port=False)).cycles * every / planned
+    column = Column(datapath.rows, datapath.single_port_accumulator)
+    return plan_filter((first, second), column).cycles * every / planned
