@@ -27,7 +27,7 @@ from diastole.dsa.fixed import Alu
 from diastole.dsa.isa import GUARDS
 
 MOST_GROWTH = 4
-"""A copy in which a dividend is a dimension may be this many times as large as what is read."""
+"""A copy that makes a read simple may be this many times as large as what is read."""
 
 Stored = Callable[[ir.Tensor], ir.Tensor]
 """Gives the storage of a tensor of the DSL, after making any stages that compute it."""
@@ -120,7 +120,10 @@ def reference(read: ir.Read, stored: Stored) -> Ref:
         if read.pad is not None and not affine.within(index, shape[dimension])
     ]
     if len(guarded) > GUARDS:
-        return reference(_of_padded_copy(read, guarded[:GUARDS]), stored)
+        padded = _of_padded_copy(read, guarded[:GUARDS])
+        return reference(
+            padded if _is_modest(padded, read) else _of_gather(read, guarded[0]), stored
+        )
     kept = [dimension for dimension, extent in enumerate(shape) if extent > 1]
     return Ref(
         stored(read.tensor),
@@ -157,13 +160,18 @@ def _without_division(read: ir.Read, dimension: int) -> ir.Read:
     """An equal read of a copy, with fewer divisions in one dimension."""
     term = next(term for term, _ in read.indices[dimension].terms if isinstance(term, ir.Divided))
     low, high = interval(term.index)
-    reached = points({axis for index in read.indices for axis in axes_of(index)})
     visited = points(axes_of(term.index))
     if high - low < visited and term.divisor < 2 * visited:
         undivided = _of_dividend(read, term)
-        if undivided.tensor.size <= MOST_GROWTH * max(read.tensor.size, reached):
+        if _is_modest(undivided, read):
             return undivided
     return _of_gather(read, dimension)
+
+
+def _is_modest(of_copy: ir.Read, read: ir.Read) -> bool:
+    """Whether a copy is not much larger than what it stands for. That of a diagonal would be."""
+    reached = points({axis for index in read.indices for axis in axes_of(index)})
+    return of_copy.tensor.size <= MOST_GROWTH * max(read.tensor.size, reached)
 
 
 def _of_gather(read: ir.Read, dimension: int) -> ir.Read:

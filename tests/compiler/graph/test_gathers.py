@@ -128,3 +128,11 @@ def test_a_polyphase_filter_runs_on_the_array_with_no_copy_of_its_taps(up, down,
     np.testing.assert_array_equal(y, (windows * taps[phase]).sum(1) + np.arange(8000) // 4000)
     assert compiled.cycles < 2 * 8000
     assert sum(compiled.program.region_bytes) < 3 * bytes_moved(workload)
+
+
+def test_a_padded_diagonal_takes_no_copy_of_its_box():
+    x = dsl.input("x", (8, 5, 4, 11), dsl.i16)
+    y = dsl.compute("y", (400,), dsl.i16, lambda i: x.padded(35)[i, i, i, i + 1])
+    compiled, (given, result) = run(dsl.Workload(y))
+    assert result.tolist() == [given[i, i, i, i + 1] for i in range(4)] + [35] * 396
+    assert sum(compiled.program.region_bytes) < 4 * bytes_moved(compiled.workload)
