@@ -1,6 +1,7 @@
 """From nests to a timed program: the passes that know the whole machine, in their order."""
 
 import functools
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,11 +16,13 @@ from diastole.compiler.schedule.depth_first import with_bands
 from diastole.compiler.schedule.estimate import TRAFFIC_WEIGHT
 from diastole.compiler.schedule.learned import CostModel
 from diastole.compiler.schedule.outline import Outline
+from diastole.compiler.schedule.pieces import with_pieces
 from diastole.compiler.schedule.plan import Planner, Schedule
 from diastole.compiler.schedule.preloads import Preloads, plan_preloads
 from diastole.compiler.schedule.residency import Residency
 from diastole.compiler.schedule.rough import StageWork
-from diastole.compiler.schedule.search import Search
+from diastole.compiler.schedule.routes import routes
+from diastole.compiler.schedule.search import Search, earned_trials
 from diastole.compiler.schedule.tensors import TensorPolicy, place_tensors
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.program import Program
@@ -35,8 +38,10 @@ _TRIALS_PER_TIMING = 120
 class Policy(NamedTuple):
     """One way to decide what stays on chip."""
 
-    preload: bool = True
+    preload_beam: int
+    """How many plans for loading constants ahead are followed. With none, every stage streams."""
     spare_banks: int = 0
+    """A tensor stays only if it leaves every stage this many."""
     traffic_weight: float = TRAFFIC_WEIGHT
     """What a cycle of moving activations counts for besides."""
 
@@ -67,15 +72,16 @@ class Backend:
         self._model = CostModel()
 
     def attempt(self, policy: Policy, effort: int) -> Attempt:
-        options = self.options
+        options, outline = self.options, self.outline
+        # From a slow memory, even a part of a large layer's weights is worth loading ahead.
+        if policy.preload_beam and routes(self.hardware).has_slow_constants:
+            outline = with_pieces(outline, functools.partial(self._work_of, policy.traffic_weight))
         # Tensors come first: one that stays saves a store and a load, and frees their buffers.
-        residency = self._place_tensors(self.outline, policy)
+        residency = self._place_tensors(outline, policy)
         # Bands are for the tensors that did not fit whole, so they need to know which did not.
         residency = self._run_depth_first(residency, policy)
         # Constants take the banks that are left, as far as every stage can still stream.
-        preloads = plan_preloads(
-            residency, options.prefetch and policy.preload, options.resident_weights
-        )
+        preloads = plan_preloads(residency, policy.preload_beam, options.resident_weights)
         # Each stage's tiles must fit what is left after all that.
         stages = tuple(
             self._schedule(
@@ -90,15 +96,16 @@ class Backend:
         program = generate(residency, preloads, stages, options.prefetch)
         return Attempt(policy, residency, preloads, stages, program)
 
-    def _place_tensors(self, outline: Outline, policy: Policy) -> Residency:
-        def work_of(nest: Nest) -> StageWork:
-            key = nest.signature, policy.traffic_weight
-            if key not in self._work:
-                self._work[key] = StageWork.of(nest, self.hardware, policy.traffic_weight)
-            return self._work[key]
+    def _work_of(self, traffic_weight: float, nest: Nest) -> StageWork:
+        key = nest.signature, traffic_weight
+        if key not in self._work:
+            self._work[key] = StageWork.of(nest, self.hardware, traffic_weight)
+        return self._work[key]
 
+    def _place_tensors(self, outline: Outline, policy: Policy) -> Residency:
+        work_of = functools.partial(self._work_of, policy.traffic_weight)
         options, given = self.options, self.given
-        residency = Residency(outline, self.hardware, work_of, options.prefetch and policy.preload)
+        residency = Residency(outline, self.hardware, work_of, policy.preload_beam > 0)
         rules = TensorPolicy(
             automatic=options.keep_on_chip,
             keep_state=options.resident_state,
@@ -126,9 +133,9 @@ class Backend:
         kind = nest.signature, planner.capacity, constraints, loads_ahead
         if (kind, effort) not in self._chosen:
             if kind not in self._searches:
-                self._searches[kind] = Search(
-                    planner, constraints, len(self.outline.nests), loads_ahead
-                )
+                points = math.prod(planner.extents) * residency.outline.repetitions[number]
+                trials = earned_trials(points, len(self.outline.nests))
+                self._searches[kind] = Search(planner, constraints, trials, loads_ahead)
             search = self._searches[kind]
             best = search.improve(_BREADTH[effort]).schedule
             count = _TIMED[effort] + search.trials // _TRIALS_PER_TIMING

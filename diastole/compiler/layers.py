@@ -13,9 +13,12 @@ from diastole.compiler.graph.stages import Graph, Stage, points
 from diastole.compiler.needs import Needs, layer_needs, total
 from diastole.compiler.options import Options
 from diastole.compiler.schedule.outline import size_bytes
+from diastole.compiler.schedule.rough import touched_bytes
+from diastole.compiler.schedule.routes import route
 from diastole.dsa import isa
+from diastole.dsa.bus import stated_system
 from diastole.dsa.cost.events import count_events
-from diastole.dsa.hardware import BANDWIDTH_STEPS, Hardware
+from diastole.dsa.hardware import Hardware
 from diastole.dsa.isa import Region
 from diastole.dsa.program import Program
 from diastole.sim.timing import Timing
@@ -156,19 +159,31 @@ def needed_work(workload: Workload, lowered: Lowered, program: Program) -> dict[
     lane_operations: Counter[str] = Counter()
     for name, events in zip(program.layer_names, count_events(program).layers, strict=True):
         lane_operations[name] += events.vector_ops
-    traffic = _traffic(program)
+    traffic, constant_bytes = _traffic(program), Counter[str]()
+    for nest in lowered.nests:
+        constants = (each for each in nest.operands if isinstance(each.tensor, ir.Constant))
+        size = sum(touched_bytes(nest, operand) for operand in constants)
+        constant_bytes[owners[nest.stage.layers[0]]] += size * lowered.graph.repetitions[nest.stage]
     needed = {}
     for name, parts in asked.items():
-        moved = traffic[name].by_region
-        regions = Region.INPUTS, Region.CONSTANTS, Region.OUTPUTS
         done = Needs(
-            products[name],
-            lane_operations[name],
-            *(moved[each] for each in regions),
+            macs=products[name],
+            lane_cycles=lane_operations[name],
+            input_bytes=traffic[name].by_region[Region.INPUTS],
+            constant_bytes=constant_bytes[name],
+            output_bytes=traffic[name].by_region[Region.OUTPUTS],
             terms=products[name],
         )
         needed[name] = Needs(*map(min, total(parts), done))
-    return needed
+    # One layer may load another's constants, so what coding and the set-up save is shared out.
+    whole = total(needed.values()).constant_bytes
+    on_bus = sum(layer.on_bus[Region.CONSTANTS, isa.Load] for layer in traffic.values())
+    if on_bus >= whole:
+        return needed
+    return {
+        name: needs._replace(constant_bytes=needs.constant_bytes * on_bus // whole)
+        for name, needs in needed.items()
+    }
 
 
 def _products(stage: Stage) -> int:
@@ -191,11 +206,14 @@ def bound_cycles(needs: Needs, hardware: Hardware) -> int:
 
 
 def memory_cycles(moved: Mapping[_Route, int], hardware: Hardware) -> int:
-    """How long the busier direction of the bus takes to move that many bytes."""
-    sizes: Counter[type[isa.Transfer]] = Counter()
-    for (_, direction), size in moved.items():
-        sizes[direction] += size
-    return -(-max(sizes.values(), default=0) * BANDWIDTH_STEPS // hardware.bandwidth_steps)
+    """How long the busier direction of the bus, or a memory that shares the two, takes."""
+    busy: dict[object, float] = defaultdict(float)
+    for (region, direction), size in moved.items():
+        cycles = size * route(region, hardware).byte_cycles
+        busy[direction] += cycles
+        if route(region, hardware).shared:
+            busy[stated_system(hardware).holder(region)] += cycles
+    return math.ceil(max(busy.values(), default=0))
 
 
 @dataclass

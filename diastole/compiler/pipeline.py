@@ -15,6 +15,8 @@ from diastole.compiler.nest.printer import format_nests
 from diastole.compiler.options import EFFORTS, Options
 from diastole.compiler.schedule import text
 from diastole.compiler.schedule.choices import StageError
+from diastole.compiler.schedule.outline import PIECE_SUFFIX
+from diastole.compiler.schedule.routes import routes
 from diastole.dsa.bus import stated_system
 from diastole.dsa.disassembly import disassemble
 from diastole.dsa.errors import UserError, suggestion
@@ -25,6 +27,11 @@ from diastole.dsa.system_fit import occupancy
 from diastole.sim.timing import Timing, time_program
 
 LEVELS = ("dsl", "graph", "nest", "schedule", "asm")
+_BEAMS = ((4,), (0, 12), (0, 24))
+"""By effort: the widths of the searches for when to load constants. Each gives a program."""
+_SLOW_BEAMS = ((12, 32), (20, 48), (8, 64))
+"""The same where they come from a slow memory, and so decide the cycles."""
+_SHORT_RUN_CYCLES = 2000
 _WORKSPACE_WEIGHT = 1000.0
 """What a cycle of moving activations counts for once the workspace has proved too large."""
 
@@ -122,7 +129,7 @@ class Compiled:
                     zip(outline.nests, [s.schedule for s in stages], residency.spots, strict=True),
                     outline.bands,
                     prune=self._options.prune,
-                    preload=self._attempt.policy.preload,
+                    preload_beam=self._attempt.policy.preload_beam,
                 )
             case "asm":
                 return disassemble(self.program)
@@ -176,21 +183,32 @@ def _compile(
         timing = time_program(attempt.program)
         return Compiled(workload, attempt.program, timing, lowered, options, attempt)
 
-    # Unless it says otherwise, a schedule finds all the banks that tensors leave.
-    usual = Policy(preload=not given.stages if given.preload is None else given.preload)
-    best = compiled(usual, 0)
+    beams = _beams(hardware, options, given, 0)
+    best = min((compiled(Policy(beam), 0) for beam in beams), key=_rank)
     if _excess_workspace(best.program):
-        tighter = compiled(usual._replace(traffic_weight=_WORKSPACE_WEIGHT), 0)
-        best = min(best, tighter, key=_rank)
+        tighter = best._attempt.policy._replace(traffic_weight=_WORKSPACE_WEIGHT)
+        best = min(best, compiled(tighter, 0), key=_rank)
     usual = best._attempt.policy
+    # Fetching the first instructions takes much of a short run, and no guess knows of that.
+    if best.cycles < _SHORT_RUN_CYCLES and best._attempt.preloads.during and not given.preload_beam:
+        best = min(best, compiled(usual._replace(preload_beam=0), 0), key=_rank)
     for level in range(1, effort + 1):
-        policies = [usual, usual._replace(spare_banks=hardware.banks // 2)]
-        if given.preload is None:
-            policies.append(usual._replace(preload=False))
-        if level > 1:
-            policies.append(usual._replace(spare_banks=hardware.banks))
-        best = min(best, *(compiled(policy, level) for policy in policies), key=_rank)
+        beams = _beams(hardware, options, given, level)
+        policies = [usual, *(usual._replace(preload_beam=beam) for beam in beams)]
+        policies.append(usual._replace(spare_banks=hardware.banks * level // 2))
+        best = min(best, *(compiled(each, level) for each in dict.fromkeys(policies)), key=_rank)
     return best
+
+
+def _beams(
+    hardware: Hardware, options: Options, given: text.ScheduleFile, effort: int
+) -> tuple[int, ...]:
+    """Unless it says otherwise, a schedule that names stages finds all the banks that are free."""
+    if not options.prefetch or (given.stages and given.preload_beam is None):
+        return (0,)
+    if given.preload_beam is not None:
+        return (given.preload_beam,)
+    return (_SLOW_BEAMS if routes(hardware).has_slow_constants else _BEAMS)[effort]
 
 
 def _rank(compiled: Compiled) -> tuple[int, int]:
@@ -208,8 +226,8 @@ def _excess_workspace(program: Program) -> int:
 def _check_names(lowered: Lowered, given: text.ScheduleFile) -> None:
     names = dict.fromkeys(stage.name for stage in lowered.graph.stages)
     for name in given.stages:
-        # Copies come and go with the stationary operand, so their settings may be left over.
-        if name not in names and SUFFIX not in name:
+        # Copies and pieces come and go with other settings, so theirs may be left over.
+        if name not in names and SUFFIX not in name and PIECE_SUFFIX not in name:
             raise StageError(
                 name,
                 f"The schedule names no stage {name!r} of this workload. {suggestion(name, names)}",

@@ -4,12 +4,18 @@ import numpy as np
 import pytest
 
 from diastole import dsl
+from diastole.compiler.graph.check import check_graph
+from diastole.compiler.graph.mapping import Datapath
+from diastole.compiler.nest.check import check_nest
+from diastole.compiler.nest.lowering import lower
 from diastole.compiler.options import EFFORTS, Options
+from diastole.compiler.passes import graph_passes
 from diastole.compiler.pipeline import LEVELS, compile_workload
 from diastole.compiler.schedule import search
 from diastole.compiler.workloads.builder import LINEAR, Builder
 from diastole.compiler.workloads.catalog import build
 from diastole.dsa.hardware import PRESETS
+from diastole.dsa.legality import check_program
 from tests.compiler.checks import assert_matches_evaluator
 from tests.machines import SMALL, TINY
 
@@ -145,6 +151,26 @@ def test_a_bad_lowering_does_not_raise_its_bound():
 def test_a_layer_says_what_bounds_it(name, sizes, limit):
     layers = compile_workload(build(name, **sizes), REF16).layers
     assert max(layers, key=lambda layer: layer.cycles).bound_by == limit
+
+
+@pytest.mark.parametrize("hardware", [PRESETS["edge16"], TINY], ids=["edge16", "tiny"])
+@pytest.mark.parametrize(
+    "workload",
+    [
+        build("ds-cnn", frames=12, width=24),
+        build("attention", tokens=8, heads=2, head_size=8),
+        build("wave2d", size=8, steps=3),
+    ],
+    ids=lambda workload: workload.name,
+)
+def test_every_pass_keeps_the_rules_of_its_level(workload, hardware):
+    result = workload
+    for graph_pass in graph_passes(hardware, Options(), {}):
+        result = graph_pass(result)
+        check_graph(result)
+    for nest in lower(result, Datapath.of(hardware, pack=True)):
+        check_nest(nest)
+    check_program(compile_workload(workload, hardware).program)
 
 
 def test_every_level_can_be_printed():

@@ -73,11 +73,14 @@ class PlainTransfers:
             rest.append(self._run(isa.Load, home, done, transfer.address + done, size - done))
         return Spread(self._run(isa.Load, home, 0, transfer.address, size), part, rest)
 
-    def part(self, spread: Spread) -> isa.Load:
-        """The part for this iteration of the outermost loop."""
+    def part(
+        self, spread: Spread, number: int, strides: Sequence[int] = (), moves: Sequence[int] = ()
+    ) -> isa.Load:
+        """Part `number`, which moves on by so many parts as `Assembler.offset` takes them."""
         whole, step = spread.whole, spread.part_bytes
-        offset, register = self.assembler.offset(whole.offset, [], [step])
-        address, place_register = self.assembler.offset(whole.place.address, [], [step])
+        gains = [each * step for each in strides], [each * step for each in moves]
+        offset, register = self.assembler.offset(whole.offset + number * step, *gains)
+        address, place_register = self.assembler.offset(whole.place.address + number * step, *gains)
         return dataclasses.replace(
             whole,
             offset=offset,

@@ -15,7 +15,7 @@ from diastole.compiler.graph.stages import Begin, End
 from diastole.compiler.nest.nest import Nest
 from diastole.compiler.schedule.plan import DOUBLE, FIRST_POOL_PHASE, Planner, Refusal, Schedule
 from diastole.compiler.schedule.pools import group_buffers
-from diastole.compiler.schedule.preloads import Preloads
+from diastole.compiler.schedule.preloads import Preloads, Transfer
 from diastole.compiler.schedule.residency import Residency
 from diastole.dsa import isa
 from diastole.dsa.program import Program, Slot
@@ -37,7 +37,7 @@ class _Builder:
         self.allocator = BankAllocator(self.hardware.banks, prefetch)
         self.pending = Pending()
 
-    def stage(self, number: int, scheduled: Scheduled, ahead: Sequence[isa.Load] = ()) -> None:
+    def stage(self, number: int, scheduled: Scheduled, ahead: Sequence[Transfer] = ()) -> None:
         """`ahead` are loads for later stages."""
         planner, schedule = scheduled.planner, scheduled.schedule
         nest, bank_bytes = planner.nest, self.hardware.bank_bytes
@@ -115,7 +115,7 @@ class _ProgramBuilder(_Builder):
                 self.assembler.emit(self.plain.preload(transfer))
             during = self.preloads.during.get(first, ())
             if isinstance(outline.items[position], Nest):
-                self.stage(first, self.stages[first], [*map(self.plain.preload, during)])
+                self.stage(first, self.stages[first], during)
                 position += 1
             else:
                 spreads = [self.plain.spread(each, segment.iterations) for each in during]
@@ -155,7 +155,7 @@ class _ProgramBuilder(_Builder):
                 opening_banks = self.allocator.latest_banks()
                 for spread in spreads:
                     if spread.part_bytes:
-                        emit(self.plain.part(spread))
+                        emit(self.plain.part(spread, 0, moves=[1]))
                 while position < end:
                     if position == end - 1:
                         self.allocator.avoid(opening_banks)

@@ -1,14 +1,17 @@
 """The loops over one stage's tiles."""
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from diastole.compiler.codegen import compute, compute_rows
 from diastole.compiler.codegen.memory import ExternalMemory
+from diastole.compiler.codegen.plain import PlainTransfers, Spread
 from diastole.compiler.codegen.tile import Tile
 from diastole.compiler.codegen.transfers import Transfers
 from diastole.compiler.dsl import ir
 from diastole.compiler.nest.nest import Access, Use
+from diastole.compiler.schedule.preloads import Transfer
 from diastole.dsa import isa
 
 
@@ -39,7 +42,10 @@ class StageEmitter:
         self.result = len(self.nest.operands) - 1
         self.spatial_levels = sum(loop not in self.nest.reduced for loop in self.tiling.tiled)
         self.fills_table = self.nest.entries != pending.entries
-        self.ahead: Sequence[isa.Load] = ()
+        self.plain = PlainTransfers(tile.assembler, memory)
+        self.ahead_level = 0
+        self.ahead: list[isa.Load] = []
+        self.spreads: list[Spread] = []
         present = None if self.fills_table else self.nest.table
         self.loaded = [n for n in tile.planner.moved if n not in (self.result, present)]
         sources = [source for step in self.nest.inner for source in step.sources]
@@ -55,14 +61,24 @@ class StageEmitter:
         ]
         """Needed only after the reduction, so its loads go first."""
 
-    def run(self, ahead: Sequence[isa.Load]) -> Pending:
-        """`ahead` are loads for later stages. Loads run in order, so they follow its own."""
-        loads_once = not self.late and not any(self.tiling.levels[n] for n in self.loaded)
-        self.ahead = ahead if loads_once else ()
+    def run(self, ahead: Sequence[Transfer]) -> Pending:
+        """`ahead` are for later stages. Loads run in order, so these go behind the stage's own.
+
+        Where its own come tile by tile, so do they.
+        """
+        self.ahead_level = min(
+            self.spatial_levels, max((self.tiling.levels[n] for n in self.loaded), default=0)
+        )
+        if self.ahead_level:
+            count = math.prod(self.tiling.trips[n] for n in self.tiling.tiled[: self.ahead_level])
+            self.spreads = [self.plain.spread(transfer, count) for transfer in ahead]
+            last = [load for spread in self.spreads for load in spread.rest]
+        else:
+            self.ahead, last = [*map(self.plain.preload, ahead)], []
         if self.fills_table and self.nest.table is not None and self.nest.table not in self.loaded:
             self.emit(compute.table(self.tile, self.nest.table))
         self._spatial(0)
-        for load in () if loads_once else ahead:
+        for load in last:
             self.emit(load)
         if self.result in self.tile.planner.moved:
             self.unfenced.add(self.nest.operands[self.result].tensor)
@@ -96,9 +112,8 @@ class StageEmitter:
     def _spatial(self, level: int) -> None:
         flipped: set[int] = set()
         self._load(self._at(level), flipped)
-        for load in self.ahead if level == 0 else ():
-            self.emit(load)
         if level < self.spatial_levels:
+            self._load_ahead(level)
             # A fence inside a repeat would make every tile wait for the store of the last.
             for _ in self._tiles(level, peel=self._must_fence()):
                 self._spatial(level + 1)
@@ -106,9 +121,24 @@ class StageEmitter:
         if compute.reduces_apart(self.tile):
             self._reduce(level, first=True)
         self._load(self.late, flipped)
+        self._load_ahead(level)
         compute.emit_result(self.tile)
         if self.result in self.tile.planner.moved:
             self._move(self.result, fence=False, flip=False)
+
+    def _load_ahead(self, level: int) -> None:
+        if level != self.ahead_level:
+            return
+        for load in self.ahead:
+            self.emit(load)
+        tile, trips, loops = self.tile, self.tiling.trips, self.tiling.tiled[:level]
+        gains = {
+            n: math.prod(trips[m] for m in loops[place + 1 :]) for place, n in enumerate(loops)
+        }
+        number = sum(tile.starts[n] // self.tiling.tiles[n] * gain for n, gain in gains.items())
+        for spread in self.spreads:
+            if spread.part_bytes:
+                self.emit(self.plain.part(spread, number, [gains[n] for n in tile.repeating]))
 
     def _reduce(self, level: int, first: bool) -> None:
         if level < len(self.tiling.tiled):

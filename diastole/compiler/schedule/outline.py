@@ -10,6 +10,8 @@ from diastole.compiler.graph.stages import Begin, End, Graph, Stage
 from diastole.compiler.nest.nest import Nest
 
 Item: TypeAlias = Nest | Begin | End
+PIECE_SUFFIX = ".ahead"
+"""With a number, it names a piece that is cut off a stage."""
 
 
 class Margins(NamedTuple):
@@ -96,7 +98,9 @@ class Outline:
     @cached_property
     def reported_layers(self) -> tuple[str, ...]:
         """The layer that each stage counts towards."""
-        return tuple(self.graph.reported_layers[nest.stage] for nest in self.nests)
+        layers = {stage.name: layer for stage, layer in self.graph.reported_layers.items()}
+        names = (nest.stage.name for nest in self.nests)
+        return tuple(layers.get(name) or layers[name.rpartition(PIECE_SUFFIX)[0]] for name in names)
 
     @cached_property
     def uses(self) -> dict[ir.Tensor, list[tuple[int, int]]]:

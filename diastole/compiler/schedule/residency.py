@@ -64,17 +64,12 @@ class Residency:
         """The bytes that are taken during each stage."""
         self.cycles = [0.0] * len(outline.nests)
         """The guess for one run of each stage."""
-        self.expects_preloads, self.places_constants = preloads, False
-        self._guess(range(len(self.work)))
-
-    def turn_to_constants(self) -> None:
-        """From now on, the guesses count only on those that have been placed."""
-        self.expects_preloads, self.places_constants = False, True
+        self.expects_preloads = preloads
         self._guess(range(len(self.work)))
 
     def _guess(self, stages: range) -> None:
         for stage in stages:
-            runs = self._run_lengths(self.taken[stage])
+            runs = self.run_lengths(self.taken[stage])
             self.cycles[stage] = self.work[stage].cycles(
                 self.masks[stage], runs, self.expects_preloads
             )
@@ -88,9 +83,9 @@ class Residency:
         return _free_runs(self.taken[stage], self.hardware.banks)
 
     def capacity(self, stage: int) -> Capacity:
-        return Capacity(tuple(map(bool, self.masks[stage])), self._run_lengths(self.taken[stage]))
+        return Capacity(tuple(map(bool, self.masks[stage])), self.run_lengths(self.taken[stage]))
 
-    def _run_lengths(self, taken: int) -> tuple[int, ...]:
+    def run_lengths(self, taken: int) -> tuple[int, ...]:
         return _run_lengths(taken, self.hardware.banks)
 
     def banks(self, address: int, size: int) -> range:
@@ -150,27 +145,12 @@ class Residency:
         for stage in stages:
             more = mask & ~self.taken[stage]
             if more or stage in masks:
-                own = self._stage_change(stage, masks.get(stage), self.taken[stage] | mask)
-                change += own * self.outline.repetitions[stage]
+                runs = self.run_lengths(self.taken[stage] | mask)
+                operands = masks.get(stage, self.masks[stage])
+                cycles = self.work[stage].cycles(operands, runs, self.expects_preloads)
+                change += (cycles - self.cycles[stage]) * self.outline.repetitions[stage]
                 change += BANK_CYCLES * more.bit_count()
         return change
-
-    def _stage_change(self, stage: int, masks: Sequence[int] | None, taken: int) -> float:
-        """`masks` are given if the stage uses the block.
-
-        A small constant is priced against the best place that it could have had, so that it also
-        leaves good places for those that are still to come.
-        """
-        work, runs, before = self.work[stage], self._run_lengths(taken), self.masks[stage]
-        if not self.places_constants:
-            return work.cycles(masks or before, runs, self.expects_preloads) - self.cycles[stage]
-        harm = work.cycles(masks or before, runs, preloads=True) - self.hoped_cycles(stage)
-        return harm if masks else max(harm, work.cycles(before, runs) - self.cycles[stage])
-
-    def hoped_cycles(self, stage: int) -> float:
-        """The guess if all of its small constants were loaded ahead."""
-        runs = self._run_lengths(self.taken[stage])
-        return self.work[stage].cycles(self.masks[stage], runs, preloads=True)
 
     def take(self, address: int, size: int, stages: range, users: Sequence[User]) -> None:
         banks, mask = self.banks(address, size), self.mask(address, size)

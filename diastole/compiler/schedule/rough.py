@@ -27,6 +27,7 @@ HELD_SHARE = 0.7
 """Of the free banks: what can hold one factor of a product while the other streams by."""
 USUAL_PASS_POINTS = 128
 """Schedules rarely stream more points in a pass."""
+SHORT_TRIPS = 4
 SMALL_SHARE = 0.5
 """Of a bank: a constant up to this large is likely to be loaded ahead."""
 
@@ -261,11 +262,18 @@ class StageWork:
         return int(min(by_parts, 2 * macs / math.sqrt(sums)))
 
 
+def is_short(input_bytes: float, hardware: Hardware) -> bool:
+    """Whether so little gains nothing by being loaded in tiles."""
+    route = routes(hardware).activations
+    return input_bytes * route.byte_cycles <= SHORT_TRIPS * route.trip_cycles
+
+
 def is_small(constant_bytes: int, hardware: Hardware) -> bool:
     return constant_bytes <= SMALL_SHARE * hardware.bank_bytes
 
 
-def _stream(nest: Nest, operand: Operand) -> Stream:
+def touched_bytes(nest: Nest, operand: Operand) -> int:
+    """What one run of a nest reads or writes of an operand, counting each byte once."""
     elements = math.prod(nest.loops[loop].extent + operand.halo[loop] for loop in operand.loops)
     size = max(1, operand.size_bytes(elements))
     if not (operand.packed or operand.rows):
@@ -276,8 +284,13 @@ def _stream(nest: Nest, operand: Operand) -> Stream:
         size = min(size, operand.size_bytes(span))
     if not operand.packed:
         size = min(size, size_bytes(operand.tensor))
-    is_constant = isinstance(operand.tensor, ir.Constant)
-    return Stream(operand.use, size, is_constant)
+    return size
+
+
+def _stream(nest: Nest, operand: Operand) -> Stream:
+    return Stream(
+        operand.use, touched_bytes(nest, operand), isinstance(operand.tensor, ir.Constant)
+    )
 
 
 def _ramp_cycles(cycles: float) -> float:

@@ -16,6 +16,7 @@ _TRIP_CYCLES = (
     + latency.HANDOVER_CYCLES
     + DISPATCH_CYCLES
 )
+SLOW_FACTOR = 2
 TRANSFER_BYTES = 3 * WORD_BYTES
 
 
@@ -39,6 +40,11 @@ class Routes(NamedTuple):
     """The slowest for the workspace, the inputs and the outputs."""
 
     @property
+    def has_slow_constants(self) -> bool:
+        """They come from a memory such as flash, which is far slower than the activations'."""
+        return self.constants.byte_cycles >= SLOW_FACTOR * self.activations.byte_cycles
+
+    @property
     def instruction_cycles(self) -> float:
         """What one more transfer costs the bus, as an instruction and as a burst."""
         return TRANSFER_BYTES * self.program.byte_cycles + self.constants.pause_cycles / 2
@@ -54,6 +60,7 @@ def routes(hardware: Hardware) -> Routes:
     )
 
 
+@lru_cache(maxsize=1024)
 def route(buffer: str | Region, hardware: Hardware) -> Route:
     memory = bus.stated_system(hardware).holder(buffer)
     beat_cost, cycle_credit = bus.rate(memory, hardware)

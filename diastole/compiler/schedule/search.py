@@ -7,7 +7,7 @@ import random
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
-from diastole.compiler.nest.nest import Product
+from diastole.compiler.nest.nest import Product, Use
 from diastole.compiler.schedule.choices import Choices, Constraints, StageError
 from diastole.compiler.schedule.estimate import Estimator, Paths, Work
 from diastole.compiler.schedule.plan import (
@@ -20,13 +20,14 @@ from diastole.compiler.schedule.plan import (
     Tiling,
 )
 from diastole.compiler.schedule.pools import MIRRORED, group_buffers
+from diastole.compiler.schedule.rough import is_short, touched_bytes
 
 LEAST_TRIALS, MOST_TRIALS = 12, 360
 PROGRAM_TRIALS = 1400
 """Shared among a program's stages, though each may have `FAIR_TRIALS`."""
 FAIR_TRIALS = 64
 LATE_PRELOADS_FACTOR = 1.5
-"""What it counts for if a stage's own loads come in tiles and hold up those for later stages."""
+"""What it counts for if a stage's own loads would wait behind those for later stages."""
 SEEDED_TRIALS = 50
 """A product that earns this many trials starts from the usual schedules."""
 SCARCE_BUFFERINGS_PRICED = 4
@@ -47,18 +48,31 @@ class Candidate:
     """Equal for candidates that differ in their tile sizes at most."""
 
 
+def earned_trials(points: int, stage_count: int) -> int:
+    """They grow with the points of a stage's loops, and are the same on any computer."""
+    most = min(MOST_TRIALS, max(FAIR_TRIALS, PROGRAM_TRIALS // stage_count))
+    return min(most, LEAST_TRIALS + math.isqrt(points) // 30)
+
+
 class Search:
     """All candidates tried for one nest with one capacity."""
 
     def __init__(
-        self, planner: Planner, constraints: Constraints, stage_count: int, loads_ahead: bool
+        self, planner: Planner, constraints: Constraints, trials: int, loads_ahead: bool
     ) -> None:
         """`loads_ahead` says that the stage issues loads for later ones."""
         self.planner, self.nest, self.loads_ahead = planner, planner.nest, loads_ahead
-        most_trials = min(MOST_TRIALS, max(FAIR_TRIALS, PROGRAM_TRIALS // stage_count))
+        inputs = (
+            self.nest.operands[number]
+            for number in planner.moved
+            if self.nest.operands[number].use is not Use.RESULT
+        )
+        self.short_inputs = is_short(
+            sum(touched_bytes(self.nest, o) for o in inputs), planner.hardware
+        )
         self.choices, self.estimator = Choices(planner, constraints), Estimator(planner)
-        self.trials = min(most_trials, LEAST_TRIALS + math.isqrt(math.prod(planner.extents)) // 30)
-        """What effort 0 spends. It grows with the work at stake, and is the same on any machine."""
+        self.trials = trials
+        """What effort 0 spends."""
         self._spent = 0.0
         """In trials: planning and estimating one candidate is 1, and a part of that its share."""
         self._tried: dict[Schedule, tuple[Candidate | None, Refusal | None]] = {}
@@ -216,6 +230,13 @@ class Search:
             )
         return self._tried[key]
 
+    def _delays_loads_ahead(self, tiling: Tiling) -> bool:
+        """They go behind short inputs at once, or else in parts behind each tile's loads."""
+        spatial_levels = len([loop for loop in tiling.tiled if loop not in self.nest.reduced])
+        return any(
+            level > (0 if self.short_inputs else spatial_levels) for level in tiling.levels[:-1]
+        )
+
     def _buffer(
         self, schedule: Schedule, tiling: Tiling
     ) -> tuple[Candidate | None, Refusal | None]:
@@ -243,7 +264,7 @@ class Search:
             family = tiling.tiled, tiling.levels, buffers, paired
             self._spent += 0.2 if found else 0.55
             cycles = estimator.cycles(work, paths)
-            if self.loads_ahead and any(tiling.levels[:-1]):
+            if self.loads_ahead and self._delays_loads_ahead(tiling):
                 cycles *= LATE_PRELOADS_FACTOR
             found.append(Candidate(option, cycles, work, paths, family))
             if not refusal or len(found) == SCARCE_BUFFERINGS_PRICED:

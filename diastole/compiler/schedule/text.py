@@ -44,11 +44,12 @@ _HEADER = f"""\
 #   spill       temporaries live in the scratchpad instead of the accumulator
 # For the whole program:
 #   prune       false keeps dead channels
-#   preload     whether whole constants are loaded before their stages
+#   preload_beam  how widely to search for when to load whole constants ahead; 0 loads none
 #   [[bands]]   the stages from `first` to `last` run band by band, `size` rows of `last` at a time
 version = {FORMAT_VERSION}
 """
-_SWITCHES = ("prune", "preload")
+_VERSION_2_KEYS = ("prune", "preload_beam", "bands")
+MOST_BEAM = 1024
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class ScheduleFile:
     """Each stage's settings by its name."""
     bands: tuple[Bands, ...] = ()
     prune: bool = True
-    preload: bool | None = None
+    preload_beam: int | None = None
     version: int = FORMAT_VERSION
     printed_earlier: bool = False
     """An earlier compiler printed it, so some of its stages may be other ones now."""
@@ -86,10 +87,10 @@ def format_schedules(
     bands: Iterable[Bands],
     *,
     prune: bool,
-    preload: bool,
+    preload_beam: int,
 ) -> str:
     """Takes each nest with its schedule and the places of its operands that stay on chip."""
-    parts = [f"{_HEADER}prune = {_value(prune)}\npreload = {_value(preload)}\n"]
+    parts = [f"{_HEADER}prune = {_value(prune)}\npreload_beam = {preload_beam}\n"]
     parts += [f"[[bands]]\n{tomli_w.dumps(each._asdict())}" for each in bands]
     for nest, schedule, spots in stages:
         names = [loop.name for loop in nest.loops]
@@ -125,8 +126,8 @@ def parse_schedules(text: str) -> ScheduleFile:
     except (ValueError, RecursionError) as error:
         raise UserError(f"The schedule is not valid TOML: {error}.") from error
     for key in document:
-        _choose("The schedule", "setting", key, ("version", *_SWITCHES, "bands", "stage"))
-    is_newer = not document.keys().isdisjoint((*_SWITCHES, "bands"))
+        _choose("The schedule", "setting", key, ("version", *_VERSION_2_KEYS, "stage"))
+    is_newer = not document.keys().isdisjoint(_VERSION_2_KEYS)
     version = document.get("version", FORMAT_VERSION if is_newer else 1)
     if type(version) is not int or not 1 <= version <= FORMAT_VERSION:
         raise UserError(
@@ -156,16 +157,19 @@ def parse_schedules(text: str) -> ScheduleFile:
         )
     if version == 1:
         if is_newer:
-            raise UserError("prune, preload and bands are settings of version 2. Use version = 2.")
+            raise UserError("prune, preload_beam and bands came with version 2. Use version = 2.")
         # Its stages, loops and free banks are those of a compiler that did none of these.
         return ScheduleFile(
-            stages, prune=False, preload=False, version=1, printed_earlier="\n# loops: " in text
+            stages, prune=False, preload_beam=0, version=1, printed_earlier="\n# loops: " in text
         )
-    for key in _SWITCHES:
-        if not isinstance(document.get(key, True), bool):
-            raise UserError(f"The schedule's {key} = {document[key]!r} must be true or false.")
-    bands = _parse_bands(document.get("bands", []))
-    return ScheduleFile(stages, bands, document.get("prune", True), document.get("preload"))
+    prune, beam = document.get("prune", True), document.get("preload_beam")
+    if not isinstance(prune, bool):
+        raise UserError(f"The schedule's prune = {prune!r} must be true or false.")
+    if beam is not None and not (type(beam) is int and 0 <= beam <= MOST_BEAM):
+        raise UserError(
+            f"The schedule's preload_beam = {beam!r} must be a whole number from 0 to {MOST_BEAM}."
+        )
+    return ScheduleFile(stages, _parse_bands(document.get("bands", [])), prune, beam)
 
 
 def _parse_bands(entries: object) -> tuple[Bands, ...]:

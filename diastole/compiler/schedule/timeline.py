@@ -1,0 +1,277 @@
+"""When to load each constant and where to, by a beam search over a rough timeline.
+
+The timeline has two clocks, the engines' and the bus's. Constants are decided in the order of their
+use: each is loaded whole during some segment up to its own, or left for its stage to stream. A
+segment waits for every load into a bank that it uses, whoever the load is for.
+"""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from diastole.compiler.schedule.constants import Whole
+from diastole.compiler.schedule.estimate import TRAFFIC_WEIGHT
+from diastole.compiler.schedule.residency import Residency, User
+from diastole.compiler.schedule.rough import EXPOSED_SHARE, is_short, is_small
+from diastole.compiler.schedule.routes import routes
+
+MOST_SEGMENTS_AHEAD = 24
+MOST_ADDRESSES = 4
+HARM_WEIGHT = 0.2
+"""What a cycle added to the engines' work counts for even while the bus is the limit."""
+
+
+class Bundle(NamedTuple):
+    """The constants that one port reads in one stage."""
+
+    segment: int
+    constants: tuple[Whole, ...]
+    users: list[User]
+    size_bytes: int
+
+
+class Load(NamedTuple):
+    bundle: Bundle
+    address: int
+    mask: int
+    issuer: int
+    """The segment that issues it."""
+    holds_up: bool
+    """That segment uses its banks, and so waits for it."""
+    arrival: float
+
+
+class _Plan(NamedTuple):
+    """The decisions for the first `decided` bundles, at the start of some segment."""
+
+    decided: int = 0
+    waiting: tuple[Load, ...] = ()
+    """Those whose segments have not run yet."""
+    done: tuple[Load, ...] = ()
+    streamed: tuple[Bundle, ...] = ()
+    """Left to their segments, which have not run yet."""
+    clock: float = 0
+    bus: float = 0
+    fetched: float = 0
+    """When the next segment's instructions can be there: they come behind the loads."""
+    price: float = 0
+
+
+def plan_loads(residency: Residency, bundles: Sequence[Bundle], width: int) -> tuple[Load, ...]:
+    """`bundles` come in the order of their segments."""
+    search = _Search(residency, bundles, width)
+    plans = [_Plan()]
+    for segment in range(len(residency.outline.segments)):
+        plans = search.through(segment, plans)
+    return min(plans, key=lambda plan: plan.clock + plan.price).done
+
+
+class _Search:
+    def __init__(self, residency: Residency, bundles: Sequence[Bundle], width: int) -> None:
+        self.residency, self.bundles, self.width = residency, bundles, width
+        self.segments, self.routes = residency.outline.segments, routes(residency.hardware)
+        self._cycles: dict[object, float] = {}
+        self._tensors: dict[tuple[int, int], list[tuple[int, int]]] = {}
+        numbers = range(len(self.segments))
+        self.every_bank = (1 << residency.hardware.banks) - 1
+        self.left_to_bus: list[list[User]] = [[] for _ in numbers]
+        """The time to load these is on the bus's clock, so the engines' must not count it too."""
+        for bundle in bundles if self.routes.has_slow_constants else ():
+            if not is_small(bundle.size_bytes, residency.hardware):
+                self.left_to_bus[bundle.segment] += bundle.users
+        self.least_cycles = [self._segment_cycles(number, (), 0, True) for number in numbers]
+        self.tensor_banks = [
+            functools.reduce(operator.or_, (m for stage in stages for m in residency.masks[stage]))
+            for stages, _ in self.segments
+        ]
+        self.input_cycles = [self._input_cycles(number) for number in numbers]
+        self.streams_input = [
+            not is_short(cycles / self.routes.activations.byte_cycles, residency.hardware)
+            for cycles in self.input_cycles
+        ]
+        self.cycles_left = _sums_from(self.least_cycles)
+        self.loads_left = _sums_from([self._load_cycles(bundle) for bundle in bundles])
+        self.prices_left = _sums_from([self.routes.instruction_cycles] * len(bundles))
+        self.waits_left = _sums_from([self._likely_wait(bundle) for bundle in bundles])
+
+    def _load_cycles(self, bundle: Bundle) -> float:
+        return bundle.size_bytes * self.routes.constants.byte_cycles
+
+    def _likely_wait(self, bundle: Bundle) -> float:
+        """What a small bundle is taken to cost as long as it is not on its way."""
+        if not is_small(bundle.size_bytes, self.residency.hardware):
+            return 0
+        return EXPOSED_SHARE * (self.routes.constants.trip_cycles + self._load_cycles(bundle))
+
+    def through(self, segment: int, plans: list[_Plan]) -> list[_Plan]:
+        """The best plans up to the start of the next segment."""
+        ready: list[_Plan] = []
+        while plans:
+            further: list[_Plan] = []
+            for plan in plans:
+                bundle = self.bundles[plan.decided] if plan.decided < len(self.bundles) else None
+                if bundle is None or bundle.segment > segment:
+                    ready.append(plan)
+                if bundle and (bundle.segment == segment or self._may_issue(segment, plan, bundle)):
+                    further += self._decisions(segment, plan, bundle)
+            plans = self._best(segment, further, self.width)
+        ran = (self._run(segment, plan) for plan in ready)
+        return self._best(segment + 1, ran, self.width)
+
+    def _may_issue(self, segment: int, plan: _Plan, bundle: Bundle) -> bool:
+        """Loads run in order, so a segment that streams its constants would wait behind others."""
+        streams = plan.streamed and plan.streamed[0].segment == segment
+        if streams or bundle.segment > segment + MOST_SEGMENTS_AHEAD:
+            return False
+        idle_until = plan.clock + self.least_cycles[segment] - self.input_cycles[segment]
+        if self.streams_input[segment] and self.segments[segment].iterations == 1:
+            in_time = max(plan.bus, plan.clock) + self._load_cycles(bundle) <= idle_until
+            return in_time and self.routes.has_slow_constants
+        return bundle.segment == segment + 1 or plan.bus < idle_until
+
+    def _input_cycles(self, segment: int) -> float:
+        residency = self.residency
+        return sum(
+            residency.outline.repetitions[stage]
+            * residency.work[stage].activation_cycles([*residency.masks[stage][:-1], 1])
+            for stage in self.segments[segment].stages
+        )
+
+    def _decisions(self, segment: int, plan: _Plan, bundle: Bundle) -> Iterator[_Plan]:
+        residency, route = self.residency, self.routes.constants
+        plan = plan._replace(decided=plan.decided + 1)
+        if bundle.segment == segment or not is_small(bundle.size_bytes, residency.hardware):
+            # Tiles take more transfers, more code and more of the lanes' time than the guess knows.
+            once = 2 * len(bundle.constants) * self.routes.instruction_cycles + route.trip_cycles
+            once += min(self._load_cycles(bundle) / 4, 2 * route.trip_cycles)
+            price = plan.price + once * residency.outline.repetitions[bundle.users[0].stage]
+            yield plan._replace(streamed=(*plan.streamed, bundle), price=price)
+        used = self._used_banks(segment, plan.waiting)
+        issued = [load for load in plan.waiting if load.issuer == segment]
+        for address in itertools.islice(self._addresses(segment, plan, bundle), MOST_ADDRESSES):
+            mask = residency.mask(address, bundle.size_bytes)
+            holds_up = bundle.segment == segment or bool(mask & used)
+            if holds_up and issued and not issued[-1].holds_up:
+                continue
+            joins = any(
+                load.holds_up == holds_up and load.address + load.bundle.size_bytes == address
+                for load in issued
+            )
+            own_cycles = 0 if joins else self.routes.instruction_cycles
+            bus = max(plan.bus, plan.clock) + self._load_cycles(bundle) + own_cycles
+            load = Load(bundle, address, mask, segment, holds_up, bus + route.trip_cycles)
+            price = plan.price + TRAFFIC_WEIGHT * self._load_cycles(bundle) + own_cycles
+            yield plan._replace(waiting=(*plan.waiting, load), bus=bus, price=price)
+
+    def _addresses(self, segment: int, plan: _Plan, bundle: Bundle) -> Iterator[int]:
+        """Behind the latest loads, in the empty banks of each gap, and behind other blocks."""
+        hardware, size = self.residency.hardware, bundle.size_bytes
+        bank_bytes, span = hardware.bank_bytes, (segment, bundle.segment)
+        if span not in self._tensors:
+            stages = range(self.segments[segment].stages.start, self.segments[span[1]].stages.stop)
+            blocks = {(b.start, b.stop) for stage in stages for b in self.residency.blocks[stage]}
+            self._tensors[span] = [*blocks, (hardware.scratchpad_bytes, 0)]
+        loads = [(load.address, load.address + load.bundle.size_bytes) for load in plan.waiting]
+        constant_ends = {stop for _, stop in loads}
+        joined, empty, behind, end = [], [], [], 0
+        for start, stop in sorted(self._tensors[span] + loads):
+            if end + size <= start:
+                first, last = -(-end // bank_bytes), (start - size) // bank_bytes
+                empty += [bank * bank_bytes for bank in {first, last} if first <= last]
+                if end in constant_ends:
+                    joined.append(end)
+                elif end % bank_bytes:
+                    behind.append(end)
+            end = max(end, stop)
+        latest = {stop: place for place, (_, stop) in enumerate(loads)}
+        joined.sort(key=latest.__getitem__, reverse=True)
+        return iter(dict.fromkeys([*joined[:2], *sorted(empty)[:1], *behind, *empty]))
+
+    def _used_banks(self, segment: int, waiting: Sequence[Load]) -> int:
+        banks = self.tensor_banks[segment]
+        for load in waiting:
+            if load.bundle.segment == segment:
+                banks |= load.mask
+        return banks
+
+    def _segment_cycles(
+        self, segment: int, own: Sequence[Load], taken: int, hopeful: bool
+    ) -> float:
+        """With its `own` constants on chip, and the banks `taken` by those and by later ones."""
+        key = segment, taken, hopeful, *[(id(load.bundle), load.mask) for load in own]
+        if key not in self._cycles:
+            residency, cycles = self.residency, 0.0
+            masks = {stage: list(residency.masks[stage]) for stage in self.segments[segment].stages}
+            for stage, operand, _ in self.left_to_bus[segment] if hopeful else ():
+                masks[stage][operand] = self.every_bank + 1  # A bank that nothing else uses.
+            for load in own:
+                for user in load.bundle.users:
+                    masks[user.stage][user.operand] = load.mask
+            for stage, operands in masks.items():
+                runs = residency.run_lengths(residency.taken[stage] | taken)
+                once = residency.work[stage].cycles(operands, runs, hopeful)
+                cycles += residency.outline.repetitions[stage] * once
+            self._cycles[key] = cycles
+        return self._cycles[key]
+
+    def _start(self, segment: int, plan: _Plan) -> float:
+        used = self._used_banks(segment, plan.waiting)
+        return max([plan.clock, *[load.arrival for load in plan.waiting if load.mask & used]])
+
+    def _run(self, segment: int, plan: _Plan) -> _Plan:
+        own = [load for load in plan.waiting if load.bundle.segment == segment]
+        taken = 0
+        for load in plan.waiting:
+            taken |= load.mask
+        start, bus = self._start(segment, plan), plan.bus
+        streamed = [bundle for bundle in plan.streamed if bundle.segment == segment]
+        shares_bus = any(load.issuer == segment and not load.holds_up for load in plan.waiting)
+        if streamed or (self.streams_input[segment] and not shares_bus):
+            start = max(start, bus)
+            bus = start + sum(map(self._load_cycles, streamed))
+        end = start + self._segment_cycles(segment, own, taken, False)
+        return plan._replace(
+            waiting=plan.waiting[len(own) :],
+            done=(*plan.done, *own),
+            streamed=plan.streamed[len(streamed) :],
+            clock=max(end, plan.fetched),
+            bus=bus,
+            fetched=bus,
+        )
+
+    def _best(self, segment: int, plans: Iterable[_Plan], count: int) -> list[_Plan]:
+        ranked = {self._rank(segment, plan): plan for plan in plans}  # Of equals one will do.
+        return [ranked[rank] for rank in sorted(ranked)[:count] if rank < math.inf]
+
+    def _rank(self, segment: int, plan: _Plan) -> float:
+        """A guess at the whole program's cycles under a plan."""
+        if segment == len(self.segments):
+            return plan.clock + plan.price
+        harm = self.waits_left[plan.decided] + sum(map(self._likely_wait, plan.streamed))
+        waiting, taken, idle_cycles = plan.waiting, 0, 0.0
+        place = len(waiting)
+        for later in range(waiting[-1].bundle.segment, segment - 1, -1) if waiting else ():
+            stop, used = place, self.tensor_banks[later]
+            while place and waiting[place - 1].bundle.segment == later:
+                place -= 1
+                taken, used = taken | waiting[place].mask, used | waiting[place].mask
+            cycles = self._segment_cycles(later, waiting[place:stop], taken, True)
+            harm += cycles - self.least_cycles[later]
+            if used == self.every_bank:
+                idle_cycles += cycles  # There is no bank to load into meanwhile.
+            if self.left_to_bus[later] and any(each.segment == later for each in plan.streamed):
+                crowded = self._segment_cycles(later, waiting[place:stop], taken, False)
+                idle_cycles += max(0, crowded - self._segment_cycles(later, (), 0, False))
+        engines = self._start(segment, plan) + self.cycles_left[segment] + harm
+        unloaded = self.loads_left[plan.decided] + sum(map(self._load_cycles, plan.streamed))
+        bus = max(plan.bus, plan.clock) + unloaded + idle_cycles
+        price = plan.price + TRAFFIC_WEIGHT * unloaded + self.prices_left[plan.decided]
+        return max(engines, bus) + HARM_WEIGHT * harm + price
+
+
+def _sums_from(values: Sequence[float]) -> list[float]:
+    """For each place and the end, the sum of the values from there on."""
+    return list(itertools.accumulate(reversed(values), initial=0.0))[::-1]

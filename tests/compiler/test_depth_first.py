@@ -1,0 +1,147 @@
+"""Layers run band by band where a tensor between them does not fit on chip."""
+
+import random
+import tomllib
+
+import pytest
+
+from diastole import dsl
+from diastole.compiler.front import lower_workload
+from diastole.compiler.options import Options
+from diastole.compiler.pipeline import compile_workload
+from diastole.compiler.schedule.bands import groups_ending_at
+from diastole.compiler.schedule.outline import Outline
+from diastole.compiler.workloads.builder import LINEAR, Builder
+from diastole.dsa.errors import UserError
+from diastole.dsa.hardware import Hardware
+from tests.compiler.checks import assert_matches_evaluator
+
+LEAN = Hardware(rows=8, cols=8, scratchpad_kib=24, banks=6, accumulator_kib=4, bus_bytes=4)
+FILTERING = LEAN.replace(filter_mode=True, single_port_accumulator=True)
+
+
+def inverted_residual(height=23, width=20, stride=1):
+    """Its two wide tensors are each as large as the scratchpad."""
+    net = Builder()
+    x = net.image(height, width, 8)
+    wide = net.depthwise("depthwise", net.conv("expand", x, 56, 1), stride=stride)
+    narrow = net.conv("project", wide, 8, 1, keep=LINEAR)
+    return net.finish(net.add("add", narrow, x) if stride == 1 else narrow)
+
+
+def traffic(compiled):
+    return sum(layer.bytes_loaded + layer.bytes_stored for layer in compiled.layers)
+
+
+def bands_of(compiled):
+    return tomllib.loads(compiled.emit("schedule")).get("bands", [])
+
+
+def with_bands(workload, hardware, first, last, size):
+    text = f'[[bands]]\nfirst = "{first}"\nlast = "{last}"\nsize = {size}\n'
+    return compile_workload(workload, hardware, schedules=text)
+
+
+@pytest.mark.parametrize(("hardware", "stride"), [(LEAN, 1), (LEAN, 2), (FILTERING, 2)])
+def test_bands_keep_wide_tensors_on_chip(hardware, stride):
+    workload = inverted_residual(stride=stride)
+    banded = compile_workload(workload, hardware)
+    whole = compile_workload(workload, hardware, options=Options(depth_first=False))
+    assert not bands_of(whole)
+    assert traffic(banded) <= traffic(whole) - 23 * 20 * 56
+    assert banded.cycles <= 1.03 * whole.cycles
+    assert_matches_evaluator(banded)
+
+
+def test_layers_in_bands_keep_their_own_figures():
+    compiled = with_bands(inverted_residual(), LEAN, "expand", "project", 80)
+    assert [layer.name for layer in compiled.layers] == ["expand", "depthwise", "project"]
+    assert sum(layer.cycles for layer in compiled.layers) == compiled.cycles
+    expand, depthwise, project = compiled.layers
+    assert depthwise.causes["array"] == 0
+    assert project.causes["array"] >= 23 * 20 * 56 * 8 // 64
+    assert expand.bytes_stored == depthwise.bytes_stored == 0
+
+
+def test_tensors_that_fit_whole_get_no_bands():
+    assert not bands_of(compile_workload(inverted_residual(), Hardware()))
+
+
+def test_a_printed_schedule_gives_the_same_bands_again():
+    workload = inverted_residual(stride=2)
+    first = compile_workload(workload, FILTERING)
+    again = compile_workload(workload, FILTERING, schedules=first.emit("schedule"))
+    assert bands_of(first)
+    assert again.program.instructions == first.program.instructions
+
+
+def test_a_schedule_of_version_1_turns_bands_off():
+    assert not bands_of(compile_workload(inverted_residual(), LEAN, schedules="version = 1\n"))
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "size", "message"),
+    [
+        ("expand", "project", 30, "multiple of 20 below 460"),
+        ("expand", "projekt", 20, "project"),
+        ("project", "expand", 20, "cannot run band by band"),
+    ],
+)
+def test_impossible_bands_are_refused_with_the_rule(first, last, size, message):
+    with pytest.raises(UserError, match=message):
+        with_bands(inverted_residual(), LEAN, first, last, size)
+
+
+def random_chain(rng):
+    net = Builder()
+    x = net.image(rng.randint(13, 23), rng.randint(5, 9), rng.choice((3, 8)))
+    for number in range(3):
+        name, stride = f"layer{number}", rng.choice((1, 1, 2))
+        match rng.randrange(4):
+            case 0:
+                x = net.conv(name, x, rng.choice((5, 8)), rng.choice((1, 3)), stride=stride)
+            case 1:
+                x = net.depthwise(name, x, stride=stride)
+            case 2:
+                x = net.add(name, net.conv(f"{name}.branch", x, x.channels, 3, keep=LINEAR), x)
+            case _:
+                x = net.conv(name, x, 8, 3)
+    return net.finish(net.conv("last", x, 4, 1))
+
+
+def every_group(workload, hardware):
+    lowered = lower_workload(workload, hardware, Options(), {})
+    outline = Outline.of(lowered.graph, lowered.nests)
+    for last in range(len(outline.nests)):
+        for group in groups_ending_at(outline, last):
+            if sizes := [size for size in range(group.extent) if group.allows(size)]:
+                yield [outline.nests[n].stage.name for n in (group.stages[0], last)], sizes
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.verify) for seed in range(6, 60))]
+)
+def test_any_legal_bands_change_no_value(seed):
+    rng = random.Random(seed)
+    workload, hardware = random_chain(rng), rng.choice((LEAN, FILTERING))
+    groups = list(every_group(workload, hardware))
+    assert groups
+    for names, sizes in rng.sample(groups, min(2, len(groups))):
+        assert_matches_evaluator(with_bands(workload, hardware, *names, rng.choice(sizes)), seed)
+
+
+def test_bands_may_lie_inside_time_steps():
+    def step(grid):
+        def blur(source, name):
+            padded = source.padded(0)
+            return dsl.compute(
+                name, (21, 8), dsl.i16, lambda i, j: (padded[i - 1, j] + padded[i + 1, j - 1]) >> 1
+            )
+
+        return blur(blur(grid, "first"), "second")
+
+    workload = dsl.Workload(dsl.iterate(step, dsl.input("x", (21, 8), dsl.i16), 5))
+    groups = list(every_group(workload, LEAN))
+    assert groups
+    for names, _ in groups:
+        assert_matches_evaluator(with_bands(workload, LEAN, *names, 4))
