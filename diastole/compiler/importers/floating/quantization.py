@@ -41,7 +41,8 @@ def to_workload(
     graph = patterns.recognize(layout.sink_transposes(share_repeated_heads(original)))
     measured = None
     if calibrate is not None:
-        measured = calibration.calibrate(graph, calibrate, with_moments=weights == "int4")
+        # Error feedback pays where the weights are coarser than the activations.
+        measured = calibration.calibrate(graph, calibrate, with_moments=weights != activations)
     grids = Grids(graph, measured.ranges if measured else None, activations)
     rounding = Weights(weights, measured.moments if measured else None)
     lowering = Lowering(graph, grids, rounding, runtime_addresses=runtime_addresses)

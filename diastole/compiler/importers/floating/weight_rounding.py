@@ -86,7 +86,8 @@ def _with_feedback(matrix: Reals, steps: Reals, bits: int, moments: Reals) -> In
         block = slice(start, start + _BLOCK_COLUMNS)
         targets = columns[block] + feedback[block, :start] @ errors[:start]
         for j, target in enumerate(targets, start):
-            wanted = target + feedback[j, start:j] @ errors[start:j]
+            # A weight that was pruned stays zero.
+            wanted = np.where(columns[j] == 0, 0, target + feedback[j, start:j] @ errors[start:j])
             rounded = _nearest(wanted, column_steps[j], bits)
             errors[j], integers[order[j]] = columns[j] - rounded * column_steps[j], rounded
     return np.ascontiguousarray(integers.T)

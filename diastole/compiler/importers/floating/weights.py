@@ -77,11 +77,12 @@ class Weights:
         depthwise = isinstance(product.op, ops.Conv) and product.op.groups > 1 == w.data.shape[-1]
         type_name = "int8" if depthwise else self._type_name
         prunable = self._moments is not None
-        if type_name == "int8":
-            factor = _as_int8(name, w, summed, prunable=prunable)
+        moments = (self._moments or {}).get(product)
+        if type_name == "int8" and moments is None:
+            factor = _nearest_int8(name, w, summed, prunable=prunable)
         else:
-            moments = (self._moments or {}).get(product)
-            factor = _as_int4(name, w, summed, moments, groupable=groupable, prunable=prunable)
+            bits = 4 if type_name == "int4" else 8
+            factor = _fitted(name, w, summed, bits, moments, by_column=groupable, prunable=prunable)
         self.rounded[product] = Rounded(position, type_name, factor)
         return factor
 
@@ -151,7 +152,7 @@ def _exact(name: str, w: ops.Constant, summed: Shape, *, groupable: bool) -> Fac
     return Factor(tensor, w.scale[firsts].astype(np.float64), zero, reach, group)
 
 
-def _as_int8(name: str, w: ops.Constant, summed: Shape, *, prunable: bool) -> Factor:
+def _nearest_int8(name: str, w: ops.Constant, summed: Shape, *, prunable: bool) -> Factor:
     """Symmetric, with a scale for each output."""
     shape, stored = w.data.shape, compact(w.real)
     ends = (stored.max(summed, keepdims=True), stored.min(summed, keepdims=True))
@@ -165,28 +166,30 @@ def _as_int8(name: str, w: ops.Constant, summed: Shape, *, prunable: bool) -> Fa
     return Factor(tensor, step, np.zeros(()), 128)
 
 
-def _as_int4(
+def _fitted(
     name: str,
     w: ops.Constant,
     summed: Shape,
+    bits: int,
     moments: Array | None,
     *,
-    groupable: bool,
+    by_column: bool,
     prunable: bool,
 ) -> Factor:
-    """With a scale for each group of a matrix's rows, and else for each output."""
+    """With a scale for each output; or in 4 bits, for each group in a matrix's column."""
     shape = w.data.shape
     depth = math.prod(shape[axis] for axis in summed)
-    dividing = (size for size in _GROUPS if groupable and depth > size and depth % size == 0)
-    group = next(dividing, None)
-    by_output = w.real.swapaxes(-1, -2) if groupable else w.real
-    integers, scales = round_weights(by_output.reshape(-1, depth), 4, group, moments)
+    sizes = _GROUPS if by_column and bits == 4 else ()
+    group = next((size for size in sizes if depth > size and depth % size == 0), None)
+    by_output = w.real.swapaxes(-1, -2) if by_column else w.real
+    integers, scales = round_weights(by_output.reshape(-1, depth), bits, group, moments)
     integers = integers.reshape(by_output.shape)
     kept = by_output.shape[: len(shape) - len(summed)]
     scales = scales.astype(np.float64).reshape(*kept, -1, *[1] * (len(summed) - 1))
-    if groupable:
+    if by_column:
         integers, scales = integers.swapaxes(-1, -2), scales.swapaxes(-1, -2)
+    reach = 1 << (bits - 1)
     tensor = dsl.lazy_constant(
-        name, shape, dsl.i8, integers.view, bounds=(-8, 7), prunable=prunable
+        name, shape, dsl.i8, integers.view, bounds=(-reach, reach - 1), prunable=prunable
     )
-    return Factor(tensor, scales, np.zeros(()), 8, group)
+    return Factor(tensor, scales, np.zeros(()), reach, group)

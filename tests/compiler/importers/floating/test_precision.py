@@ -143,6 +143,13 @@ def test_each_group_of_weights_has_its_own_scale():
         assert relative_error(restored[:, start : start + 16], weights[:, start : start + 16]) < 0.1
 
 
+def test_error_feedback_leaves_pruned_weights_at_zero():
+    random = np.random.default_rng(0)
+    weights = random.normal(size=(6, 40)) * (random.random((6, 40)) < 0.5)
+    x = random.normal(size=(200, 3)) @ random.normal(size=(3, 40))
+    assert not round_weights(weights, 4, None, x.T @ x)[0][weights == 0].any()
+
+
 def test_an_unknown_precision_is_refused(tmp_path):
     net = Net()
     with pytest.raises(UserError, match="int8 or int16, not 'fp16'"):
