@@ -78,7 +78,7 @@ def vector_drain_cycles(instruction: isa.Instruction, hardware: Hardware) -> int
 
 
 def single_port_banks(hardware: Hardware) -> int:
-    """As in `bank_mask`. A vector instruction that reads and writes one runs at half pace."""
+    """As in `bank_mask`. To read and write one of them costs `shared_bank_cycles`."""
     accumulator_banks = ACCUMULATOR_BANKS if hardware.single_port_accumulator else 0
     return (1 << hardware.banks + accumulator_banks) - 1
 
@@ -202,10 +202,36 @@ def alternates(
 
 
 def vector_steps(instruction: isa.Vector | isa.Transpose | isa.Table, hardware: Hardware) -> int:
-    """The steps of an instruction of the vector engine. A shared bank makes each two cycles."""
+    """The steps of an instruction of the vector engine."""
     if isinstance(instruction, isa.Table):
         return isa.TABLE_ENTRIES
     if isinstance(instruction, isa.Transpose):
         return (math.prod(instruction.counts) + 1) * max(instruction.height, instruction.width)
     sources, result = traffic.vector_traffic(instruction, hardware)
     return traffic.vector_nest_steps(instruction.counts, sources, result)
+
+
+def shared_bank_cycles(
+    instruction: isa.Vector | isa.Transpose | isa.Table, hardware: Hardware
+) -> int:
+    """What the vector engine loses if it reads and writes one of the `single_port_banks`.
+
+    As a rule it rests after each step. But a write to the accumulator can wait, until the next
+    write to a row of its parity, for a cycle in which such rows are not read. If each point reads
+    the same sources, one idle read before each point makes sure of that cycle. Along an innermost
+    loop in which even and odd rows alternate, not even that is needed.
+    """
+    steps = vector_steps(instruction, hardware)
+    if not isinstance(instruction, isa.Vector):
+        return steps - 1
+    sources, result = traffic.vector_traffic(instruction, hardware)
+    if not result.in_accumulator or any(each.in_accumulator and each.loop for each in sources):
+        return steps - 1
+    moving = [each for each in instruction.streams if each.storage == isa.Storage.ACCUMULATOR]
+    if not instruction.reduce_loops:
+        moving.append(instruction.out)
+    row_vectors = hardware.cols // hardware.vector_lanes
+    alternate = all(each.strides[0] % (2 * row_vectors) == row_vectors for each in moving)
+    counts, loop = instruction.counts, 1 if alternate else 0
+    idle = traffic.operand_traffic(isa.Storage.ACCUMULATOR, 1, counts, loop, hardware)
+    return traffic.vector_nest_steps(counts, [*sources, idle], result) - steps
