@@ -118,6 +118,8 @@ def test_the_example_schedule_reads_each_operand_once():
 
 
 def test_the_manual_shows_the_example_schedule():
-    (shown,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/compiler.md").read_text(), re.DOTALL)
+    (shown,) = re.findall(
+        r"```toml\n(.*?)```", (ROOT / "docs/scheduling.md").read_text(), re.DOTALL
+    )
     example = (ROOT / "examples" / "projection_schedule.toml").read_text()
     assert tomllib.loads(shown) == tomllib.loads(example)

@@ -17,8 +17,11 @@ def speed_ups(contests, machine):
     return [c.peer_cycles / compile_workload(c.workload, PRESETS[machine]).cycles for c in contests]
 
 
-@pytest.mark.parametrize(("name", "most"), [("resnet50", 17_700_000), ("resnet18", 7_700_000)])
-def test_the_resnets_keep_the_array_busy(name, most):
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [("resnet50", 16_556_848), ("resnet18", 7_498_251), ("bert-base-layer", 3_843_320)],
+)
+def test_large_networks_are_no_slower_than_in_the_first_release(name, most):
     assert compile_workload(build(name), PRESETS["ref16"]).cycles <= most
 
 
@@ -32,6 +35,18 @@ def test_mlperf_tiny_beats_the_estimates_for_an_ethos_u55(shared):
     ratios = speed_ups(PEERS["vela_models"](shared), "mcu16")
     assert min(ratios) > 1
     assert statistics.geometric_mean(ratios) >= 1.5
+
+
+def test_mobilenet_v2_moves_half_the_bytes_depth_first():
+    layers = compile_workload(build("mobilenet-v2"), PRESETS["ref16"]).layers
+    assert sum(layer.bytes_loaded + layer.bytes_stored for layer in layers) <= 6_500_000
+
+
+def test_edge16_is_twice_an_ethos_u55_on_mlperf_tiny(shared):
+    contests = PEERS["vela_models"](shared)
+    ratios = speed_ups(contests, "edge16")
+    assert sum(c.peer_cycles / ratio for c, ratio in zip(contests, ratios, strict=True)) <= 170_000
+    assert statistics.geometric_mean(ratios) >= 2
 
 
 @pytest.mark.verify
