@@ -1,6 +1,7 @@
 """The ways to run a sum of products on the array."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 
 from diastole.compiler.dsl import ir
@@ -26,6 +27,17 @@ from diastole.compiler.graph.layout.choice import (
 from diastole.compiler.graph.mapping import Datapath
 from diastole.compiler.graph.stages import Chain, Stage, points, replace, replace_axis
 from diastole.dsa.isa import Combine
+
+
+def promising_choices(datapath: Datapath, stage: Stage, stationary: str) -> Iterator[Choice]:
+    """`array_choices` up to one that wastes nothing, and keeps `stationary` if that is given."""
+    macs = points((*stage.axes, *stage.pooled, *stage.reduced))
+    vector = work(stage, after_reduction=True) / datapath.lanes
+    least = overlapped(macs / (datapath.rows * datapath.cols), vector)
+    for choice in array_choices(datapath, stage):
+        yield choice
+        if math.isclose(choice.cycles, least) and stationary in ("", choice.stationary):
+            return
 
 
 def array_choices(datapath: Datapath, stage: Stage) -> Iterator[Choice]:

@@ -10,7 +10,7 @@ from diastole.compiler.graph import contraction, relayout
 from diastole.compiler.graph.chains import runs_along
 from diastole.compiler.graph.folding import fold_subexpressions
 from diastole.compiler.graph.layout import filters
-from diastole.compiler.graph.layout.array import array_choices
+from diastole.compiler.graph.layout.array import promising_choices
 from diastole.compiler.graph.layout.choice import (
     BUS_BYTES,
     Choice,
@@ -117,8 +117,10 @@ class _Planner:
         if form is not None:
             # A stage before may run on the array too, as the moving sum of a signal does.
             ahead = sum(self._choose(other, "", insist=False).cycles for other in form[0])
-            choices = [choice.after(form[0], ahead) for choice in array_choices(datapath, form[1])]
-            choices = [self._with_narrow_weights(choice) for choice in choices]
+            choices = [
+                self._with_narrow_weights(choice.after(form[0], ahead))
+                for choice in promising_choices(datapath, form[1], stationary)
+            ]
             if insist or cheapest(choices).cycles <= limit:
                 limit = cheapest(choices).cycles
                 best = cheapest(c for c in choices if stationary in ("", c.stationary))
