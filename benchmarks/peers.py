@@ -12,6 +12,11 @@ SHARED = _ROOT.parent / "shared" if (_ROOT.parent / "shared/models").is_dir() el
 """The public data: beside the checkout, or where `make data` puts it."""
 VELA_CYCLES = {"ic": 107_151, "kws": 56_222, "vww": 146_940, "ad": 40_929, "sww": 18_896}
 """Estimates of Arm's Vela 5.2.0 for an Ethos-U55-256 with all its data in SRAM."""
+VELA_U85_CYCLES = {"ic": 85_092, "kws": 40_347, "vww": 117_653, "ad": 22_200, "sww": 16_899}
+"""The same for an Ethos-U85-256, whose SRAM gives 32 bytes a cycle."""
+VELA_FLASH_CYCLES = {"ic": 141_933, "kws": 58_340, "vww": 161_459, "ad": 201_184, "sww": 56_979}
+VELA_U85_FLASH_CYCLES = {"ic": 126_006, "kws": 48_309, "vww": 140_037, "ad": 201_376, "sww": 57_270}
+"""Both with their weights in a flash of one byte a cycle."""
 _HEADER = "Layer,IFMAP Height,IFMAP Width,Filter Height,Filter Width,Channels,Filters,Stride"
 
 
