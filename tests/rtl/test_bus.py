@@ -11,9 +11,11 @@ from diastole.dsa.system import BUFFERS, Memory, System
 from diastole.dsa.system_file import SYSTEMS, apply_system
 from diastole.sim.timing import time_program
 from diastole.sim.verilator.harness import Fault, Job, run_many
+from tests.compiler.random_workloads import SMALL as SMALL_SIZES
+from tests.compiler.random_workloads import random_workload
 from tests.machines import SMALL
 from tests.random_programs import random_program
-from tests.sim.campaign import check, differences
+from tests.sim.campaign import check, check_compiled, differences
 from tests.sim.random_transfers import PACED, random_system, random_transfers
 from tests.sim.test_session import SAMPLES, SUMS, running_sum
 
@@ -70,6 +72,13 @@ def test_the_hardest_memories_are_exact(limits):
 def test_each_shipped_system_is_exact_and_so_is_none():
     machines = [PACED, *(apply_system(name, PACED, 100)[0] for name in SYSTEMS)]
     assert check([Job(*random_transfers(hardware, 32)) for hardware in machines]) == {}
+
+
+@pytest.mark.parametrize("name", ["mcu-flash", "qspi-psram"])
+def test_compiled_workloads_are_exact_on_a_system(name):
+    hardware, _ = apply_system(name, PACED, 100)
+    workloads = {seed: random_workload(seed, SMALL_SIZES) for seed in range(3)}
+    assert check_compiled(workloads, hardware) == {}
 
 
 def test_one_plain_memory_is_exact_without_pacing():
