@@ -415,13 +415,23 @@ class _Generator:
         arena, lanes = self.accumulator, self.hardware.vector_lanes
         bank = self.random.choice(arena.banks)
         source, out = [place for place in self.edges(arena) if place.first_bank == bank]
-        counts = (min(points, dice.up_to(arena.edge)), dice.up_to(min(points, 6)), 1, 1, 1)
-        a, out = (
-            Stream(Storage.ACCUMULATOR, place, (stride, 0, 0, 0, 0))
-            for place, stride in ((source, self.random.randint(0, 1)), (out, 1))
+        strides = [self.random.choice((0, 1, 2 * self.row, *[self.row] * 7)) for _ in "abo"]
+        room = min(points, (arena.edge - self.row - 1) // max(*strides, 1) + 1)
+        inner = dice.up_to(self.random.choice((room, min(room, 5))))
+        pitch = min(inner + self.random.randint(0, 1), room)
+        counts = (inner, room // pitch, dice.up_to(min(points, 2)), 1, 1)
+        a, b, out = (
+            Stream(Storage.ACCUMULATOR, place, (stride, stride * pitch, 0, 0, 0))
+            for place, stride in zip((source, source, out), strides, strict=True)
         )
-        options = {"e": dice.word(), "across_lanes": dice.chance(0.2)}
-        return [isa.Vector(counts, Span(lanes, lanes), out, a, **options)]
+        if dice.chance(0.5):
+            b = dataclasses.replace(b, place=Place(source.address + self.row, bank, 1))
+        options = {"alu": Alu.SUB, "b": self.random.choice((b, dice.word())), "e": dice.word()}
+        if dice.chance(0.2):
+            options["reduce_loops"] = 1
+            out = dataclasses.replace(out, strides=(0, 1, 0, 0, 0))
+        span = Span(lanes, lanes)
+        return [isa.Vector(counts, span, out, a, across_lanes=dice.chance(0.2), **options)]
 
     def transpose(self, dice, points):
         counts = dice.counts(isa.TRANSPOSE_LOOPS, min(points, 8))

@@ -8,11 +8,12 @@ The last row of one pass may be the first of the next, so an update can need the
 of the two before it, which have not reached the SRAM when it reads. Both are forwarded.
 
 With `single_port_accumulator` a bank is two memories of one port, for even and for odd rows, and
-the write waits for cycle 4. The engines keep reads and writes apart, and a row then returns after
-two cycles, or after four or more.
+the write waits for cycle 4. The matrix engine keeps its reads and writes apart, and a row then
+returns after two cycles, or after four or more. A vector's write waits while its memory is read.
 """
 
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
@@ -31,6 +32,15 @@ from diastole.rtl.sram import SramWrapper
 UPDATE_CYCLES = 3
 """From announcing a row to its sums."""
 VECTOR_READ_CYCLES = 3
+
+
+class _Write(NamedTuple):
+    """A vector as one memory takes it, while `enable` is high."""
+
+    enable: Value
+    word: Value
+    mask: Value
+    data: Value
 
 
 class Accumulator(wiring.Component):
@@ -58,24 +68,45 @@ class Accumulator(wiring.Component):
         reads, read = self._locate(m, "read", self.read)
         self._select_vector(m, reads, read, rows)
 
-        writes, write = self._locate(m, "write", self.write)
-        part = self.write.address[: self._part_bits]
-        lanes = Cat(Mux(part == n, self.write.mask, 0) for n in range(self._row_vectors))
-        lanes = writes.delay(lanes, "write_lanes")
-        vector = writes.delay(self.write.data, "write_vector").replicate(self._row_vectors)
-        for bank, sram in enumerate(srams):
+        for bank, (sram, write) in enumerate(zip(srams, self._writes(m, read), strict=True)):
             m.submodules[f"bank{bank}"] = sram
             m.d.comb += sram.access(
                 read=update.hits[bank] & needs_old | read.hits[bank],
                 read_address=Mux(read.hits[bank], read.word, update.word),
-                write=updated.hits[bank] | write.hits[bank],
-                write_address=Mux(write.hits[bank], write.word, updated.word),
+                write=updated.hits[bank] | write.enable,
+                write_address=Mux(write.enable, write.word, updated.word),
             )
             m.d.comb += [
-                sram.write_mask.eq(Mux(write.hits[bank], lanes, -1)),
-                sram.write_data.eq(Mux(write.hits[bank], vector, totals)),
+                sram.write_mask.eq(Mux(write.enable, write.mask, -1)),
+                sram.write_data.eq(Mux(write.enable, write.data, totals)),
             ]
         return m
+
+    def _writes(self, m: Module, read: Access) -> list[_Write]:
+        """The vector engine's write to each memory."""
+        port, hardware = self.write, self._hardware
+        part, row = port.address[: self._part_bits], port.address[self._part_bits :]
+        lanes = Cat(Mux(part == n, port.mask, 0) for n in range(self._row_vectors))
+
+        def kept(name: str, enable: Value, holds: bool) -> list[_Write]:
+            stages, owned = Stages(m, name, enable, holds), Mux(enable, port.banks, 0)
+            access = locate(m, stages, name, row, owned, hardware.accumulator_bank_rows)
+            mask = stages.delay(lanes, f"{name}_lanes")
+            data = stages.delay(port.data, f"{name}_vector").replicate(self._row_vectors)
+            return [_Write(hit, access.word, mask, data) for hit in access.hits]
+
+        if not hardware.single_port_accumulator:
+            return kept("write", port.enable, hardware.clock_gating)
+        # Even rows and odd rows have a register each, in which a write can wait.
+        even = kept("even_write", port.enable & ~row[0], holds=True)
+        odd = kept("odd_write", port.enable & row[0], holds=True)
+        writes = []
+        for number, write in enumerate(chain.from_iterable(zip(even, odd, strict=True))):
+            waits, is_read = Signal(name=f"write{number}_waits"), read.hits[number]
+            m.d.sync += waits.eq((write.enable | waits) & is_read)
+            enable = wire(m, (write.enable | waits) & ~is_read, f"write{number}")
+            writes.append(write._replace(enable=enable, word=write.word[1:]))
+        return writes
 
     def _locate(self, m: Module, name: str, port: Any) -> tuple[Stages, Access]:
         """The pipeline behind a port, and the memory and the word of its request."""

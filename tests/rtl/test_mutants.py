@@ -52,8 +52,8 @@ MUTANTS = {
     "the single-port accumulator ignores the rows' parity": Mutant(
         "matrix/engine.py", "adds & out_of_step &", "0 &"
     ),
-    "a vector reads and writes one accumulator port at once": Mutant(
-        "vector/points.py", "shares |= (out & self.vector_read.banks).any()", "pass"
+    "a vector's write does not wait for the accumulator's port": Mutant(
+        "accumulator.py", "waits.eq((write.enable | waits) & is_read)", "waits.eq(0)"
     ),
     "a narrow window loses an operand's last quarter": Mutant(
         "vector/points.py", "for part in range(1, parts):", "for part in range(1, parts - 1):"

@@ -250,7 +250,8 @@ def _vector(vector: isa.Vector, hardware: Hardware) -> Events:
 
 def _vector_cycles(instruction: isa.Vector | isa.Transpose | isa.Table, hardware: Hardware) -> int:
     steps = latency.vector_steps(instruction, hardware)
-    rests = steps - 1 if _shares(instruction, hardware) else 0
+    shares = _shares(instruction, hardware)
+    rests = latency.shared_bank_cycles(instruction, hardware) if shares else 0
     drain_cycles = latency.vector_drain_cycles(instruction, hardware)
     return latency.VECTOR_SETUP_CYCLES + steps + rests + drain_cycles
 

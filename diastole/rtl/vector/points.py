@@ -72,11 +72,11 @@ class Points(wiring.Component):
         hardware, accept = self._hardware, self.accept
         vector = fields.view(isa.Vector, self.words, hardware)
         sources = [getattr(vector, name) for name in SOURCES]
-        self._own_banks(m, vector, sources)
+        idles = self._own_banks(m, vector, sources)
         pace = Pace(m, accept, self.shared)
         nest = Nest(m, "nest", vector.counts, accept)
         reduced = latch(m, accept, low_ones(vector.reduce_loops, isa.VECTOR_LOOPS), "reduced")
-        windows, vectors = self._schedule(m, vector, sources, pace, nest, reduced)
+        windows, vectors = self._schedule(m, vector, sources, pace, nest, reduced, idles)
 
         fires = nest.step
         first, emits = (nest.first | ~reduced).all(), (nest.last | ~reduced).all()
@@ -96,20 +96,40 @@ class Points(wiring.Component):
         self._guard(m, vector, move)
         return m
 
-    def _own_banks(self, m: Module, vector: fields.Fields, sources: list[Any]) -> None:
+    def _own_banks(self, m: Module, vector: fields.Fields, sources: list[Any]) -> Value:
+        """Return the levels of the nest whose points begin with an idle read of the accumulator."""
         hardware, accept = self._hardware, self.accept
         narrow = any_of(fields.scratchpad_banks(source.place, hardware) for source in sources)
         wide = any_of(fields.accumulator_banks(source.place) for source in sources)
         out = latch(m, accept, fields.scratchpad_banks(vector.out.place, hardware), "out_banks")
-        shares = (out & self.read.banks).any()
+        shares, idles = (out & self.read.banks).any(), Const(0)
         if hardware.single_port_accumulator:
             out = latch(m, accept, fields.accumulator_banks(vector.out.place), "out_vector_banks")
-            shares |= (out & self.vector_read.banks).any()
+            one_port = wire(m, (out & self.vector_read.banks).any(), "one_port")
+            all_move, alternate = self._innermost_rows(m, vector, sources)
+            shares |= one_port & ~all_move
+            idles = Mux(one_port & all_move, Cat(~alternate, Const(-1, isa.VECTOR_LOOPS)), 0)
         m.d.comb += [
             self.read.banks.eq(latch(m, accept, narrow, "window_banks")),
             self.vector_read.banks.eq(latch(m, accept, wide, "vector_banks")),
             self.shared.eq(delay(m, shares, "shares")),
         ]
+        return idles
+
+    def _innermost_rows(
+        self, m: Module, vector: fields.Fields, sources: list[Any]
+    ) -> tuple[Value, Value]:
+        """Whether loop 0 moves every source in the accumulator, and by odd numbers of rows."""
+        row_vectors = self._hardware.cols // self._hardware.vector_lanes
+
+        def by_odd_rows(stream: Any) -> Value:
+            return stream.strides[0][: row_vectors.bit_length()] == row_vectors
+
+        all_move = Cat(~each.place.wide | each.strides[0].any() for each in sources).all()
+        alternate = Cat(~each.place.wide | by_odd_rows(each) for each in sources).all()
+        alternate &= vector.reduce_loops.any() | by_odd_rows(vector.out)
+        accept = self.accept
+        return latch(m, accept, all_move, "all_move"), latch(m, accept, alternate, "alternate")
 
     def _schedule(
         self,
@@ -119,6 +139,7 @@ class Points(wiring.Component):
         pace: Pace,
         nest: Nest,
         reduced: Value,
+        idles: Value,
     ) -> tuple[Value, Value]:
         """Fire the points. Return which window of which source, and which vector, a step reads."""
         accept, span = self.accept, vector.lanes
@@ -136,7 +157,7 @@ class Points(wiring.Component):
 
         # The first point reads everything: it counts as a step of a loop outside all others.
         level = wire(m, Mux(pace.start, 1 << isa.VECTOR_LOOPS, nest.level), "level")
-        windows_due, vectors_due = [], []
+        windows_due, vectors_due = [], [(idles & level).any()]
         for name, source in zip(SOURCES, sources, strict=True):
             strided = wire(m, Cat(*(s.any() for s in source.strides), 1), f"{name}_strided")
             moved_by = Cat(strided[: loop + 1].any() for loop in range(len(strided)))
@@ -172,7 +193,7 @@ class Points(wiring.Component):
                 vectors.eq(vectors ^ chosen),
                 spare.eq(spare >> 1),
             ]
-        return Mux(pace.step, window, 0), Mux(pace.step, chosen, 0)
+        return Mux(pace.step, window, 0), Mux(pace.step, chosen[1:], 0)
 
     def _window_starts(self) -> list[int]:
         """The first byte of each window of an operand after its first."""

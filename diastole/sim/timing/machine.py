@@ -207,7 +207,7 @@ class Machine:
         track = self.ledger.vector
         track.append((accept, end + HANDOVER_CYCLES, self.accounts + causes.VECTOR))
         if shared:
-            end += step.work - 1
+            end += step.shared_bank_cycles(self.hardware)
             track.append((accept, end + HANDOVER_CYCLES, self.accounts + causes.BANK))
         self.ready[_VECTOR] = end
         return end

@@ -40,6 +40,15 @@ class Step:
     """The bus as one more bank, if the instruction must own it."""
     banks: dict[int, tuple[int, int]] = field(default_factory=dict)
     """The results of `resolve`, by the phases that matter."""
+    shared_cycles: int | None = None
+    """The result of `shared_bank_cycles`, which few instructions need."""
+
+    def shared_bank_cycles(self, hardware: Hardware) -> int:
+        """What an instruction of the vector engine loses if it reads and writes one bank."""
+        if self.shared_cycles is None:
+            assert isinstance(self.instruction, isa.Vector | isa.Transpose | isa.Table)
+            self.shared_cycles = latency.shared_bank_cycles(self.instruction, hardware)
+        return self.shared_cycles
 
     def resolve(self, phases: int, hardware: Hardware) -> tuple[int, int]:
         """The banks of its first operand, and those of the others."""
