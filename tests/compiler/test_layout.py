@@ -26,9 +26,11 @@ def test_a_chain_of_passes_loses_little_to_a_single_port():
     assert compiled.cycles <= 1.05 * compile_workload(workload, REF16).cycles
 
 
-def test_a_product_loses_little_to_a_single_port():
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_a_product_and_its_residual_lose_little_to_a_single_port(kernel):
     net = Builder()
-    workload = net.finish(net.conv("conv", net.image(15, 15, 48), 48, 3))
+    x = net.image(15, 15, 32)
+    workload = net.finish(net.add("add", net.conv("conv", x, 32, kernel), x))
     compiled = compile_workload(workload, ONE_PORT)
     assert_matches_evaluator(compiled)
     assert compiled.cycles <= 1.05 * compile_workload(workload, REF16).cycles

@@ -6,6 +6,7 @@ forth between the two. The array then has no bank to work ahead in, which a long
 
 from collections.abc import Iterable, Sequence
 
+from diastole.compiler.dsl import ir
 from diastole.compiler.graph.stages import points
 from diastole.compiler.nest.passes import Pass, Temporary
 
@@ -15,10 +16,13 @@ HANDOVER_STEPS = 0.5
 """For each vector of results: what the array and the lanes lose by taking turns."""
 
 
-def alternating_banks(passes: Sequence[Pass], sums: Temporary | None, array_steps: float) -> Banks:
+def alternating_banks(
+    passes: Sequence[Pass], sums: Temporary | None, array_steps: float, rows_alternate: bool
+) -> Banks:
     """The bank of each temporary, or none if they do as well side by side.
 
-    The array, if it makes `sums`, takes `array_steps` for each element of the result.
+    The array, if it makes `sums`, takes `array_steps` for each element of the result. If
+    `rows_alternate`, temporaries as large as those sums share a bank at no cost.
     """
     banks: Banks = {sums: 0} if sums else {}
     for made in passes[:-1]:
@@ -34,7 +38,8 @@ def alternating_banks(passes: Sequence[Pass], sums: Temporary | None, array_step
         if temporary is sums or _steps(users[temporary], banks) >= before:
             banks[temporary] ^= 1
     results = points(passes[-1].out.axes) if passes else 1
-    apart, together = _steps(passes, banks), _steps(passes, dict.fromkeys(banks, 0))
+    free = sums.axes if sums and rows_alternate else None
+    apart, together = _steps(passes, banks, free), _steps(passes, dict.fromkeys(banks, 0), free)
     if sums:
         apart += (array_steps + HANDOVER_STEPS) * results
         together = max(together, array_steps * results)
@@ -45,11 +50,12 @@ def _temporaries(made: Pass) -> list[Temporary]:
     return [source for source in made.sources if isinstance(source, Temporary)]
 
 
-def _steps(passes: Iterable[Pass], banks: Banks) -> float:
+def _steps(passes: Iterable[Pass], banks: Banks, free: frozenset[ir.Axis] | None = None) -> float:
     total = 0
     for made in passes:
         sources, size = _temporaries(made), points((*made.out.axes, *made.reduced))
         reads = sum(points(source.axes) == size for source in sources)
         shares_a_bank = any(banks[source] == banks.get(made.out) for source in sources)
-        total += size * max(reads, 1) * (2 if shares_a_bank else 1)
+        slowed = shares_a_bank and any(slot.axes != free for slot in (made.out, *sources))
+        total += size * max(reads, 1) * (2 if slowed else 1)
     return total

@@ -140,7 +140,8 @@ class _Lowering:
         result = self._access(stage.target, Use.RESULT)
         if self.datapath.single_port_accumulator:
             sums = total if stage.uses_array else None
-            self.banks = alternating_banks(inner + outer, sums, self._array_steps())
+            rows_alternate = self.datapath.lanes == self.datapath.cols
+            self.banks = alternating_banks(inner + outer, sums, self._array_steps(), rows_alternate)
         steps = self._steps(inner + outer, total, result)
         if inner and total:
             kind = Lanewise(steps[: len(inner)], self._slot(total))
@@ -397,10 +398,24 @@ class _Lowering:
                 unused = [slot for slot in unused if slot != homes[made.out]]
             reduced = self._loops_of(made.reduced)
             order = (*self._by_rereads(reduced, sources), *self._by_rereads(loops, sources))
+            if not reduced and self._shares_a_port(homes.get(made.out), sources):
+                order = tuple(sorted(loops, key=lambda loop: (loop not in self._streamed(), -loop)))
             steps.append(
                 VectorStep(made, tuple(sources), homes.get(made.out, result), order, len(reduced))
             )
         return tuple(steps)
+
+    def _shares_a_port(self, out: Slot | None, sources: Sequence[Location | None]) -> bool:
+        """Whether a step keeps its pace only along the loop in which the array's sums alternate."""
+        datapath = self.datapath
+        alternate = datapath.single_port_accumulator and datapath.lanes == datapath.cols
+        banks = [source.bank for source in sources if isinstance(source, Slot)]
+        return alternate and self.stage.uses_array and out is not None and out.bank in banks
+
+    def _streamed(self) -> list[int]:
+        """The loops along which the stationary operand stays the same."""
+        (stays,) = (o.strides for o in self.operands if o.use is Use.STATIONARY)
+        return [loop for loop, stride in enumerate(stays) if not stride and loop != self.lane]
 
     def _by_rereads(self, loops: Sequence[int], sources: Sequence[Location | None]) -> list[int]:
         """Innermost go the loops that make the fewest bytes be read again."""
