@@ -33,6 +33,12 @@ def within(index: Index, bound: int) -> bool:
     return low >= 0 and high < bound
 
 
+def outside(index: Index, bound: int) -> bool:
+    """Whether no value of `index` is from 0 to `bound - 1`."""
+    low, high = interval(index)
+    return high < 0 or low >= bound
+
+
 def coefficients(index: Index) -> dict[Axis, int]:
     """The factor of each axis in an index that does not divide."""
     return {term: factor for term, factor in index.terms if isinstance(term, Axis)}
@@ -55,7 +61,10 @@ def reindex(
         while (have := math.prod(shape[old:old_end])) != (
             want := math.prod(new_shape[new:new_end])
         ):
-            old_end, new_end = old_end + (have < want), new_end + (have > want)
+            if have < want:
+                old_end += 1
+            else:
+                new_end += 1
         flat = flatten(indices[old:old_end], shape[old:old_end])
         digits = [flat] if new_end == new + 1 else _digits(flat, new_shape[new:new_end])
         if digits is None:

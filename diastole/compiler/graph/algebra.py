@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 
 from diastole.compiler.dsl import ir, ranges
 from diastole.compiler.dsl.ranges import Bounds
+from diastole.compiler.graph import affine
 from diastole.compiler.graph.stages import Ref, points, transform
 from diastole.dsa import fixed
 from diastole.dsa.fixed import Alu, Rounding
@@ -84,6 +85,14 @@ def _fields_of(kind: type) -> Callable[[ir.Expr], object]:
     return operator.attrgetter(*(field.name for field in dataclasses.fields(kind)))
 
 
+def _ends_a_pass(node: ir.Expr) -> bool:
+    """Whether it multiplies a product or a shifted value, and so has a pass of its own."""
+    match node:
+        case ir.Scale(ir.Scale() | ir.Binary(Alu.SHL)):
+            return True
+    return False
+
+
 class _Simplifier:
     def __init__(self) -> None:
         self.known: dict[tuple[object, ...], ir.Expr] = {}
@@ -113,6 +122,8 @@ class _Simplifier:
 
     def _rewrite(self, node: ir.Expr) -> ir.Expr | None:
         match node:
+            case Ref() if any(affine.outside(*guard) for guard in node.guards):
+                return self._literal(node.pad)
             case ir.Binary():
                 return self._binary(node.op, node.a, node.b)
             case ir.Scale(ir.Literal(a), ir.Literal(b), ir.Literal(shift)):
@@ -188,8 +199,6 @@ class _Simplifier:
                     for op, limit in reversed(limits):
                         node = self.visit(ir.Binary(op, node, self._literal(limit + offset)))
                     return node
-            case ir.Binary(Alu.ADD, other, ir.Scale(ir.Scale() | ir.Binary(Alu.SHL)) as scaled) if (
-                not limits
-            ):
+            case ir.Binary(Alu.ADD, other, scaled) if not limits and _ends_a_pass(scaled):
                 return self.visit(add(other, self.visit(add(scaled, self._literal(offset)))))
         return None

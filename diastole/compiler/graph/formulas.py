@@ -11,6 +11,7 @@ from diastole.compiler.graph.phases import by_phases
 from diastole.compiler.graph.rolling import rolled
 from diastole.compiler.graph.stages import (
     Item,
+    Ref,
     Stage,
     dense,
     free_axes,
@@ -74,7 +75,8 @@ class Formulas:
                 own = tuple(axis for axis in axes if axis in free[node])
                 reduced = ordered(value, free[node].difference(axes))
                 # An axis that is contiguous in the source stays last, where the lanes run.
-                stays_last = own[-1:] == ordered(value, free[node])[-1:]
+                refs = (part for part in ir.walk(value) if isinstance(part, Ref))
+                stays_last = own and any(ref.strides.get(own[-1]) == 1 for ref in refs)
                 own = (*reduced, *own) if stays_last else (*own, *reduced)
                 out = storage(f"{name}.part", own, narrowest(value))
                 value = dense(self._stage(out, own, value, layer), own)

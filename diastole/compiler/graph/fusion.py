@@ -158,7 +158,7 @@ def _inline_compute(stage: Stage, producer: Stage, only: bool, pool_points: int)
 
 
 def _is_cheap(stage: Stage) -> bool:
-    operations = sum(bool(node.operands()) for node in stage.nodes)
+    operations = sum(1 for node in stage.nodes if node.operands())
     whole = [ref for ref in stage.refs if points(ref.axes) == stage.out.size]
     read_bytes = sum(ref.tensor.dtype.size_bytes for ref in whole)
     return operations <= CHEAP_OPERATIONS and read_bytes <= stage.out.dtype.size_bytes

@@ -69,7 +69,7 @@ def unrotated(body: ir.Expr) -> ir.Expr:
         if node.pad:
             return node
         parts = list(map(_rotation_parts, node.indices, node.tensor.shape))
-        if not 0 < sum(len(some) > 1 for some in parts) <= GUARDS:
+        if not 0 < sum(1 for some in parts if len(some) > 1) <= GUARDS:
             return node
         reads: list[ir.Expr] = [ir.Read(node.tensor, at, 0) for at in itertools.product(*parts)]
         return functools.reduce(functools.partial(ir.Binary, Alu.ADD), reads)

@@ -94,11 +94,7 @@ def separated(stage: Stage) -> list[Stage]:
     if not stage.reductions:
         return [stage]
     whole = stage.reductions[0]
-    sliding = [
-        slide
-        for slide in slides(whole.body)
-        if sum(axis in whole.axes for axis in slide.steps) == 1
-    ]
+    sliding = [slide for slide in slides(whole.body) if len(slide.steps.keys() & whole.axes) == 1]
     operations = max(1, sum(1 for node in ir.walk(whole.body) if node.operands()))
     least, best = points((*stage.free[whole], *whole.axes)) * operations / 2, None
     for count in range(1, len(sliding) + 1):

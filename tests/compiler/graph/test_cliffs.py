@@ -71,6 +71,15 @@ def test_a_signal_times_itself(direction, dtype, most):
     assert compiled.cycles <= most
 
 
+def test_the_scores_of_a_nearest_neighbour_search_never_leave_the_chip():
+    a, b = dsl.input("a", (600, 8), dsl.i8), dsl.input("b", (500, 8), dsl.i8)
+    j, k = dsl.axis(500), dsl.axis(8)
+    y = dsl.compute("y", 600, dsl.i32, lambda i: dsl.max(dsl.sum(a[i, k] * b[j, k], k), j))
+    compiled, (queries, keys, best) = run(dsl.Workload(y))
+    np.testing.assert_array_equal(best, (queries @ keys.T).max(axis=1))
+    assert sum(compiled.program.region_bytes) < 20_000
+
+
 def test_few_channels_with_a_zero_point_of_the_weights():
     assert cycles(convolved(feature_map(64, 64, 8), 16, zero=-9).tensor) <= 12_000
 
