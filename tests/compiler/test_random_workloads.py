@@ -22,7 +22,7 @@ from tests.compiler.random_workloads import LARGE, random_workload
 QUICK_SEEDS = 30
 CAMPAIGN_SEEDS = 2000
 BATCH = 50
-SPILL_EVERY = 7
+SPILL_EVERY = 5
 """One seed in this many pairs large tensors with a small scratchpad."""
 FEATURES = ("filter_mode", "runtime_addresses", "single_port_accumulator", "second_shadow")
 """Those that change what the compiler does."""
