@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from diastole.compiler.nest.nest import Access, Location, Nest, Slot, Transposition, VectorStep
+from diastole.compiler.nest.slots import at_half_pace
 from diastole.dsa import latency, traffic
 from diastole.dsa.hardware import Hardware
 
@@ -69,12 +70,7 @@ class LaneWork:
 
     def _pass(self, step: VectorStep, spill: bool) -> _Pass:
         reads = [self._read(source, spill) for source in step.sources if source is not None]
-        half_pace = (
-            self.hardware.single_port_accumulator
-            and not spill
-            and isinstance(step.out, Slot)
-            and any(isinstance(s, Slot) and s.bank == step.out.bank for s in step.sources)
-        )
+        half_pace = not spill and at_half_pace(self.nest, step, self.hardware)
         written_windows = max(1, self._read(step.out, spill).windows)
         return _Pass(step.loops, step.reduced, reads, written_windows, half_pace)
 
