@@ -71,6 +71,7 @@ class StudyWorkload:
     weights: str | None = None
     activations: str | None = None
     example_inputs: Any = None
+    context: int | None = None
 
     def __post_init__(self) -> None:
         _keep_positive(self, "weight", "rate_hz", "max_latency_ms")

@@ -35,6 +35,7 @@ source = "ds-cnn"         # a .tflite, .onnx, .csv or .py file, or a built-in na
 # activations = "int8"             # or "int16"
 # const = {{ rate = 16000 }}         # fixes an input's value
 # state = {{ h_out = "h_in" }}       # feeds an output back to an input, from run to run
+# context = 256                    # tokens, of a language model such as hf:ORG/NAME
 # signature = "decode"             # of a TFLite model that has several
 # allow_host = true                # lets the host run what the accelerator cannot
 
@@ -89,7 +90,7 @@ _TOP = {
 }
 _WORKLOAD = {
     **dict.fromkeys(("source", "name", "calibrate", "signature", "weights", "activations"), str),
-    **dict.fromkeys(("weight", "rate_hz", "max_latency_ms"), object),
+    **dict.fromkeys(("weight", "rate_hz", "max_latency_ms", "context"), object),
     **dict.fromkeys(("shapes", "const", "state"), dict),
     "allow_host": bool,
 }
