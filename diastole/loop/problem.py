@@ -177,7 +177,8 @@ def pricing_arguments(study: Study) -> tuple[str, ...]:
 
 
 def _from_anywhere(name: str | os.PathLike[str]) -> str:
-    return os.path.abspath(name) if Path(name).is_file() else str(name)
+    on_disk = Path(name).is_file() or Path(name, "config.json").is_file()
+    return os.path.abspath(name) if on_disk else str(name)
 
 
 def _arguments(entry: StudyWorkload, study: Study) -> tuple[str, ...]:

@@ -169,8 +169,9 @@ def _workload(given: object, folder: Path) -> StudyWorkload:
 
 
 def _beside(folder: Path, name: str) -> str:
-    """A file's path from the study's folder; a built-in's name as it is."""
-    return str(folder / name) if Path(name).suffix[1:].isalpha() else name
+    """A file's or a model folder's path from the study's folder; any other name as it is."""
+    is_file = Path(name).suffix[1:].isalpha() and not name.startswith("hf:")
+    return str(folder / name) if is_file or (folder / name / "config.json").is_file() else name
 
 
 def _check_table(table: object, kinds: Mapping[str, type]) -> dict[str, Any]:
