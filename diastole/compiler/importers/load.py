@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from diastole.compiler.importers.floating.precision import ACTIVATION_TYPES, WEIGHT_TYPES
+from diastole.compiler.importers.language.files import is_language_model
 from diastole.dsa.errors import UserError
 from diastole.dsa.knobs import Choice
 
@@ -30,6 +31,7 @@ _APPLIES_TO = {
     "signature": ("--signature", "TFLite models"),
     "weights": ("--weights", "float models"),
     "activations": ("--activations", "float models"),
+    "context": ("--context", "language models"),
     "example_inputs": ("example_inputs", "PyTorch modules"),
 }
 """For the note on a setting that a workload has no use for."""
@@ -50,6 +52,7 @@ def load_workload(
     state: Mapping[str, str] | None = None,
     weights: str | None = None,
     activations: str | None = None,
+    context: int | None = None,
     example_inputs: Any = None,
     runtime_addresses: bool = False,
 ) -> Workload:
@@ -60,7 +63,8 @@ def load_workload(
     `calibrate` gives the samples that a float model is quantized with, to `weights` and
     `activations`. `state` maps outputs to the inputs that they are fed back to. `allow_host`
     leaves operators outside the DSL to the host, and so are embedding lookups left, unless the
-    machine has `runtime_addresses`. Each importer's libraries load only when it is used.
+    machine has `runtime_addresses`. A language model, `hf:ORG/NAME` or a folder, is one step of
+    decoding with `context` tokens in all. Each importer's libraries load only when it is used.
     """
     if _is_module_with_inputs(spec):
         spec, example_inputs = spec
@@ -73,6 +77,7 @@ def load_workload(
         "state": state or None,
         "weights": weights,
         "activations": activations,
+        "context": context,
         "example_inputs": example_inputs,
         "runtime_addresses": runtime_addresses or None,
     }
@@ -100,6 +105,10 @@ def _import(spec: Any, given: dict[str, Any]) -> Workload:
     def take(*names: str) -> dict[str, Any]:
         return {name: given.pop(name) for name in names if name in given}
 
+    if is_language_model(spec):
+        from diastole.compiler.importers.language.importer import import_language_model
+
+        return import_language_model(spec, **take("context", "calibrate", "weights", "activations"))
     suffix = ""
     if _is_path(spec):
         suffix = _OTHER_SPELLINGS.get(Path(spec).suffix.lower(), Path(spec).suffix.lower())
@@ -178,5 +187,6 @@ def _load_with_fixed_shapes(spec: str | os.PathLike[str], path: Path, suffix: st
     cause = "the suffix does not say what it is" if os.path.exists(path) else "no such file"
     raise UserError(
         f"{path}: {'this is a folder' if os.path.isdir(path) else cause}. A workload is a file "
-        f"that ends in {', '.join(SUFFIXES)}, or the name of a built-in."
+        f"that ends in {', '.join(SUFFIXES)}, the name of a built-in, or a language model: "
+        "hf:ORG/NAME or a folder with config.json."
     )

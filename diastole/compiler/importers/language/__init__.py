@@ -1,0 +1,1 @@
+"""Language models from a hub or a folder, as integer programs that generate text."""
