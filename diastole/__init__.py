@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "api.compiling": ("compile", "inspect", "save_compiled", "workloads"),
+    "api.completion": ("complete",),
     "api.handoff": ("doctor", "export", "generate"),
     "api.synthesis": ("calibrate", "synth"),
     "api.machines": ("load_hardware", "save_hardware"),
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from diastole.api.compiling import inspect as inspect
     from diastole.api.compiling import save_compiled as save_compiled
     from diastole.api.compiling import workloads as workloads
+    from diastole.api.completion import complete as complete
     from diastole.api.handoff import doctor as doctor
     from diastole.api.handoff import export as export
     from diastole.api.handoff import generate as generate

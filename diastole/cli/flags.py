@@ -74,7 +74,11 @@ def importing(parser: ArgumentParser) -> None:
         metavar="NAME=1x128",
         help="fix the shape of a dynamic input",
     )
-    add("--calibrate", metavar="SAMPLES.npz", help="quantize a float model on these inputs")
+    add(
+        "--calibrate",
+        metavar="SAMPLES.npz",
+        help="quantize a float model on these inputs, or a language model on a text file",
+    )
     add("--allow-host", action="store_true", help="leave unsupported operators to the host")
     add("--const", action="append", default=[], metavar="NAME=VALUE", help="fix an input's value")
     add("--signature", metavar="NAME", help="choose one of a TFLite model's signatures")
@@ -85,8 +89,28 @@ def importing(parser: ArgumentParser) -> None:
         metavar="OUTPUT=INPUT",
         help="feed an output back to an input; * stands for the same text in both",
     )
+    _precision(add)
+
+
+def _precision(add: Callable[..., object]) -> None:
     add("--weights", choices=("int8", "int4"), help="of a float model (default: int8)")
-    add("--activations", choices=("int8", "int16"), help="of a float model (default: int8)")
+    add(
+        "--activations",
+        choices=("int8", "int16"),
+        help="of a float model (default: int8, and int16 for a language model)",
+    )
+    add("--context", type=int, metavar="N", help="a language model's tokens in all (default: 256)")
+
+
+def completion(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="hf:ORG/NAME, or a folder with config.json")
+    add("--prompt", required=True, metavar="TEXT", help="the text to go on from")
+    add("--tokens", type=int, default=32, metavar="N", help="the most to write (default: 32)")
+    add("--engine", choices=ENGINES, help="rtl checks values and cycles (default: model)")
+    add = parser.add_argument_group("models").add_argument
+    add("--calibrate", metavar="TEXT_FILE", help="quantize on this (default: a page of English)")
+    _precision(add)
 
 
 def costs(parser: ArgumentParser) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +91,11 @@ class Decoding(Workload):
         outputs, settings = model.step(None)
         super().__init__(outputs, **settings)
         self.model = model
+
+    @cached_property
+    def prefill(self) -> Workload:
+        """Of the prompt that results quote, which fills half of the context."""
+        return self.model.prefill(self.model.context // 2)
 
 
 def import_language_model(

@@ -139,7 +139,7 @@ class Step:
         return dsl.reshape(turned, (self._count, heads, sharers, halves * half))
 
     def _cached(self, name: str, new: dsl.Tensor) -> dsl.Tensor:
-        """Append to a cache. Gives all that the tokens may attend to, `[places, heads, channels]`."""
+        """Append to a cache. Gives what the tokens attend to, `[places, heads, channels]`."""
         row = self._sizes.cache_heads, self._sizes.head_width
         cache = dsl.state(f"{name}/cache", (self._context, *row), dsl.i8)
         new = dsl.reshape(new, (self._count, *row))
