@@ -190,5 +190,6 @@ def cut_evenly(stage: Stage, axis: ir.Axis, factor: int) -> tuple[Stage, ir.Axis
         view = stage.target.substitute(values)
         return dataclasses.replace(stage, axes=axes, body=body, view=view, name=name), shorter
 
+    # Like a copy, it comes and goes with the layout, so a schedule may name it in vain.
     rest, _ = part(whole, axis.extent, stage.name + relayout.SUFFIX)
     return *part(0, whole, stage.name), [rest]
