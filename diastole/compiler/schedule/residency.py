@@ -172,12 +172,10 @@ class Residency:
                 self.taken[stage] |= self.mask(block.start, len(block))
         self._guess(stages)
 
-    def is_free(self, address: int, size: int, stages: range, users: Sequence[User]) -> bool:
-        """Whether a block could lie there."""
+    def is_free(self, address: int, size: int, stages: range) -> bool:
         inside = 0 <= address <= self.hardware.scratchpad_bytes - size
         blocks = (block for stage in stages for block in self.blocks[stage])
-        clear = not any(block.start < address + size and address < block.stop for block in blocks)
-        return inside and clear and self._change(self.mask(address, size), stages, users) < math.inf
+        return inside and not any(b.start < address + size and address < b.stop for b in blocks)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -75,7 +75,7 @@ class _Block:
 
     def insist(self, address: int | None, whole_banks: bool) -> bool:
         block = self.size, self.stages, self.users
-        if address is not None and self.residency.is_free(address - self.before, *block):
+        if address is not None and self.residency.is_free(address - self.before, *block[:2]):
             self._take(address - self.before)
             return True
         if offers := self.residency.offers(*block, share_banks=not whole_banks):

@@ -94,6 +94,8 @@ class _Search:
         ]
         self.cycles_left = _sums_from(self.least_cycles)
         self.loads_left = _sums_from([self._load_cycles(bundle) for bundle in bundles])
+        self.exposed_trips = 8 if 2 * self.loads_left[0] >= self.cycles_left[0] else 2
+        """At most, of a streamed constant. A busy bus has no time to bring the first tile early."""
         self.prices_left = _sums_from([self.routes.instruction_cycles] * len(bundles))
         self.waits_left = _sums_from([self._likely_wait(bundle) for bundle in bundles])
 
@@ -146,7 +148,7 @@ class _Search:
         if bundle.segment == segment or not is_small(bundle.size_bytes, residency.hardware):
             # Tiles take more transfers, more code and more of the lanes' time than the guess knows.
             once = 2 * len(bundle.constants) * self.routes.instruction_cycles + route.trip_cycles
-            once += min(self._load_cycles(bundle) / 4, 2 * route.trip_cycles)
+            once += min(self._load_cycles(bundle) / 4, self.exposed_trips * route.trip_cycles)
             price = plan.price + once * residency.outline.repetitions[bundle.users[0].stage]
             yield plan._replace(streamed=(*plan.streamed, bundle), price=price)
         used = self._used_banks(segment, plan.waiting)
@@ -164,6 +166,8 @@ class _Search:
             bus = max(plan.bus, plan.clock) + self._load_cycles(bundle) + own_cycles
             load = Load(bundle, address, mask, segment, holds_up, bus + route.trip_cycles)
             price = plan.price + TRAFFIC_WEIGHT * self._load_cycles(bundle) + own_cycles
+            if holds_up and plan.streamed and plan.streamed[0].segment == segment:
+                price += 3 * route.trip_cycles  # The first tile can no longer load early.
             yield plan._replace(waiting=(*plan.waiting, load), bus=bus, price=price)
 
     def _addresses(self, segment: int, plan: _Plan, bundle: Bundle) -> Iterator[int]:
@@ -265,7 +269,12 @@ class _Search:
             if self.left_to_bus[later] and any(each.segment == later for each in plan.streamed):
                 crowded = self._segment_cycles(later, waiting[place:stop], taken, False)
                 idle_cycles += max(0, crowded - self._segment_cycles(later, (), 0, False))
-        engines = self._start(segment, plan) + self.cycles_left[segment] + harm
+        after_next = min(segment + 2, len(self.segments))
+        engines = harm + max(
+            self._start(segment, plan) + self.cycles_left[segment],
+            plan.fetched + self.cycles_left[segment + 1],
+            plan.bus + self.cycles_left[after_next],
+        )
         unloaded = self.loads_left[plan.decided] + sum(map(self._load_cycles, plan.streamed))
         bus = max(plan.bus, plan.clock) + unloaded + idle_cycles
         price = plan.price + TRAFFIC_WEIGHT * unloaded + self.prices_left[plan.decided]
