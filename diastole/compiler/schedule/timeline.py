@@ -257,12 +257,15 @@ class _Search:
         harm = self.waits_left[plan.decided] + sum(map(self._likely_wait, plan.streamed))
         waiting, taken, idle_cycles = plan.waiting, 0, 0.0
         place = len(waiting)
-        for later in range(waiting[-1].bundle.segment, segment - 1, -1) if waiting else ():
+        undecided = self.bundles[plan.decided : plan.decided + 1]
+        is_settled = not (undecided and undecided[0].segment == segment)
+        for later in range(waiting[-1].bundle.segment if waiting else segment, segment - 1, -1):
             stop, used = place, self.tensor_banks[later]
             while place and waiting[place - 1].bundle.segment == later:
                 place -= 1
                 taken, used = taken | waiting[place].mask, used | waiting[place].mask
-            cycles = self._segment_cycles(later, waiting[place:stop], taken, True)
+            hopeful = later > segment or not is_settled or self.routes.has_slow_constants
+            cycles = self._segment_cycles(later, waiting[place:stop], taken, hopeful)
             harm += cycles - self.least_cycles[later]
             if used == self.every_bank:
                 idle_cycles += cycles  # There is no bank to load into meanwhile.
