@@ -47,12 +47,12 @@ def cpu_seconds():
     return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
 
-def search(name, verify, jobs):
+def search(name, **how):
     case = CASES[name]
     preset = diastole.load_hardware(case.preset)
     limit_mm2 = case.area_share * cost.area(preset, load_technology()).total_mm2
     settings = {"hardware": preset, "fixed": ["bus_bytes"], "max_area_mm2": limit_mm2}
-    settings |= {"objectives": ["cycles", "area"], "verify": verify, "jobs": jobs}
+    settings |= {"objectives": ["cycles", "area"], **how}
     start = cpu_seconds()
     result = diastole.explore(case.workloads, WORK / f"design-{name}", **settings, **case.settings)
     result.check()
@@ -60,7 +60,8 @@ def search(name, verify, jobs):
     print(
         f"{name}: {best.cycles:,} cycles (on RTL: {best.rtl_cycles}) in {best.area_mm2:.2f} of "
         f"{limit_mm2:.2f} mm²; {len(result.points)} designs, {len(result.steps)} steps and "
-        f"{len(result.failures)} failures in {cpu_seconds() - start:.0f} s of CPU\n  {best.design}"
+        f"{len(result.failures)} failures in {cpu_seconds() - start:.0f} s of CPU\n  {best.design}",
+        flush=True,
     )
     return result
 
@@ -102,10 +103,11 @@ def main():
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--verify", type=int, default=1, help="points of each front to run on RTL")
     parser.add_argument("--jobs", type=int, default=1)
-    arguments = parser.parse_args()
+    parser.add_argument("--front-effort", type=int)
+    how = vars(parser.parse_args())
     results = {}
-    for name in arguments.cases:
-        results[name] = search(name, arguments.verify, arguments.jobs)
+    for name in how.pop("cases"):
+        results[name] = search(name, **how)
         compare(CASES[name], results[name].recommendation)
     print_features(results)
 
