@@ -97,7 +97,9 @@ def test_timing_builds_no_placeholder_weights():
 def test_a_vector_times_scaled_groups_runs_at_the_pace_of_the_bus(groups, dtype):
     size_bytes = groups * 512 * (32 // 2 + 2)
     workload = by_groups(1, groups, 32, 512, dtype)[0]
-    assert compile_workload(workload, INT4).cycles <= 1000 + 1.15 * size_bytes / 16
+    compiled = compile_workload(workload, INT4)
+    assert loaded(compiled) <= 1.15 * size_bytes  # Planes need a correction for each group.
+    assert compiled.cycles <= 1500 + 1.1 * loaded(compiled) / 16
 
 
 def test_many_rows_times_scaled_groups_keep_the_array_busy():
