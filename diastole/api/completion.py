@@ -141,8 +141,8 @@ class Generation:
 
     def _text(self, written: list[int]) -> str:
         """Decoded with the prompt, since some tokenizers drop the space that starts a text."""
-        decode = self._files.tokenizer.decode
-        return str(decode(self._prompt + written)[len(decode(self._prompt)) :])
+        decode = self._files.decode
+        return decode(self._prompt + written)[len(decode(self._prompt)) :]
 
     def _on_verilator(self, fed: list[int], steps: list[dict[str, Any]], log: Log) -> Simulation:
         inputs = {"tokens": np.array(fed, np.int32)[:, None]}

@@ -42,15 +42,20 @@ class ModelFiles:
     @cached_property
     def tokenizer(self) -> Any:
         library, path = _library("tokenizers"), self._required("tokenizer.json")
-        text = read_text(path)
+        settings = self._json(path) | _WHOLE_TEXTS
         try:
-            return library.Tokenizer.from_str(json.dumps(json.loads(text) | _WHOLE_TEXTS))
+            loaded = library.Tokenizer.from_str(json.dumps(settings))
+            # From its release 1.0 on, the library encodes only with a compiled tokenizer.
+            return loaded.compile() if hasattr(loaded, "compile") else loaded
         except Exception as error:  # The library raises nothing narrower.
             raise UserError(f"{path}: it is not a tokenizer ({error}).") from error
 
     def encode(self, text: str) -> list[int]:
         """The tokens of a text, with those that the tokenizer puts before any."""
-        return list(self.tokenizer.encode(text).ids)
+        return [int(token) for token in self.tokenizer.encode(text).ids]
+
+    def decode(self, tokens: list[int]) -> str:
+        return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
 
     @cached_property
     def end_tokens(self) -> frozenset[int]:

@@ -21,6 +21,8 @@ from diastole.compiler.importers.language.float_model import gate_share
 
 _PLACEHOLDER_NUMBER = 21
 """Any shift or single multiplier of a model that is only timed."""
+MOST_IN_PLANES = 127 * 256 + 127
+"""The most that two signed bytes make. More would cost the array an offset in every sum."""
 
 
 class Constants:
@@ -80,6 +82,10 @@ class Operators:
         self.sizes, self.precision, self.constants = sizes, precision, constants
         self.array_type = dsl.i16 if precision.activations == "int16" else dsl.i8
 
+    def operand(self, value: dsl.Value) -> dsl.Value:
+        """An element of a tensor that the array will read."""
+        return dsl.minimum(value, MOST_IN_PLANES) if self.array_type is dsl.i16 else value
+
     def normalized(self, name: str, stream: dsl.Tensor) -> dsl.Tensor:
         """RMS normalization. Rows differ a thousandfold, so each is first brought to 15 bits."""
         count, width = stream.shape
@@ -111,7 +117,9 @@ class Operators:
                 name,
                 stream.shape,
                 dsl.i16,
-                lambda t, i: scaled(dsl.scale(x[t, i], inverse[t], shifts[t]), gain[i], shift),
+                lambda t, i: self.operand(
+                    scaled(dsl.scale(x[t, i], inverse[t], shifts[t]), gain[i], shift)
+                ),
             )
 
     def narrowed(self, x: dsl.Tensor) -> Narrowed:
@@ -121,18 +129,19 @@ class Operators:
         name, c = f"{x.node.name}/narrowed", dsl.axis(x.shape[-1], "c")
         bits = 8 * self.array_type.size_bytes - 1
         with dsl.layer(x.node.layer):
+            # A little is added, so that the largest value does not saturate.
             peaks = dsl.compute(
                 f"{name}/peak",
                 x.shape[:-1],
                 dsl.i32,
-                lambda *row: dsl.maximum(dsl.max(abs(x[(*row, c)]), c), 1),
+                lambda *row: dsl.scale(dsl.max(abs(x[(*row, c)]), c), 129, 7) + 1,
             )
             inverse, shifts = inverses(name, peaks, bits)
             tensor = dsl.compute(
                 name,
                 x.shape,
                 self.array_type,
-                lambda *at: dsl.scale(x[at], inverse[at[:-1]], shifts[at[:-1]]),
+                lambda *at: self.operand(dsl.scale(x[at], inverse[at[:-1]], shifts[at[:-1]])),
             )
         return Narrowed(tensor, peaks)
 

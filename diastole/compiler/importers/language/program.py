@@ -4,7 +4,12 @@ import numpy as np
 
 from diastole import dsl
 from diastole.compiler.importers.language import formats
-from diastole.compiler.importers.language.operators import Operators, inverses, scaled
+from diastole.compiler.importers.language.operators import (
+    MOST_IN_PLANES,
+    Operators,
+    inverses,
+    scaled,
+)
 
 
 class Step:
@@ -131,9 +136,9 @@ class Step:
             if turns is not None:
                 value = dsl.scale(value, turns[t, 0, i], formats.UNIT_BITS)
                 value += dsl.scale(x[t, h, g, 1 - s, i], turns[t, 1 + s, i], formats.UNIT_BITS)
-            if middle is not None:
-                value -= middle[h, s, i]
-            return scaled(value, multiplier[h, s, i], shift)
+            if middle is None:
+                return self._operators.operand(scaled(value, multiplier[h, s, i], shift))
+            return scaled(value - middle[h, s, i], multiplier[h, s, i], shift)
 
         turned = dsl.compute(name, x.shape, dsl.i16 if middle is None else dsl.i8, element)
         return dsl.reshape(turned, (self._count, heads, sharers, halves * half))
@@ -180,7 +185,7 @@ class Step:
         def element(t: dsl.Axis, h: dsl.Axis, g: dsl.Axis, d: dsl.Axis) -> dsl.Value:
             total = dsl.sum(powers[h, g, t, c] * values[c, h, d], c, wrap=True)
             mean = dsl.scale(total, inverse[h, g, t], shifts[h, g, t])
-            return scaled(mean, multiplier[h, d], shift)
+            return self._operators.operand(scaled(mean, multiplier[h, d], shift))
 
         attended = dsl.compute(name, (count, heads, sharers, channels), dsl.i16, element)
         return dsl.reshape(attended, (count, heads * sharers * channels))
@@ -193,6 +198,6 @@ def _power(below_peak: dsl.Value, dtype: dsl.DType) -> dsl.Value:
         table = np.rint(dtype.high * np.exp2(-np.arange(256) / 32)).astype(np.int64)
         table[-1] = 0
         return dsl.lookup(table, dsl.rounding_shift(below_peak, bits - 5))
-    octave = np.rint(dtype.high * np.exp2(-np.arange(1 << bits) / (1 << bits))).astype(np.int64)
+    octave = np.rint(MOST_IN_PLANES * np.exp2(-np.arange(1 << bits) / (1 << bits))).astype(np.int64)
     within = dsl.lookup(octave, below_peak & ((1 << bits) - 1))
     return dsl.rounding_shift(within, dsl.minimum(below_peak >> bits, 31))
