@@ -20,12 +20,13 @@ class Parts:
 
 
 def parts_of(graph: Graph, output: Value) -> Parts | None:
-    """None unless the output is joined from several values, and nothing else reads the joins."""
+    """None unless the output is joined from several values, and only the host reads the joins."""
     joining = set()
     for value in reversed(graph.values):
-        read = all(reader in joining for reader in graph.consumers[value])
+        readers = graph.consumers[value]
+        leaves = all(x in joining or isinstance(x.op, ops.Hosted) for x in readers)
         is_state = any(value is state.after for state in graph.states)
-        if isinstance(value.op, ops.Move | ops.Concat) and read and not is_state:
+        if isinstance(value.op, ops.Move | ops.Concat) and leaves and not is_state:
             joining.add(value)
     values = post_order([output], lambda value: value.inputs if value in joining else ())
     sources = [value for value in values if value not in joining]

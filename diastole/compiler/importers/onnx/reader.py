@@ -32,6 +32,8 @@ def read_model(path: Path) -> onnx.ModelProto:
         model.ParseFromString(contents)
     except (DecodeError, UnicodeDecodeError) as error:
         raise UserError(f"{path}: not a readable ONNX model. {_diagnosis(contents)}") from error
+    if model.graph.output and not model.opset_import and 0 < model.ir_version < 3:
+        model.opset_import.append(helper.make_opsetid("", 1))  # It was implied then.
     if not model.graph.output or not model.opset_import:
         lacking = "a graph with outputs" if not model.graph.output else "an operator set"
         raise UserError(

@@ -85,6 +85,16 @@ def test_each_part_of_a_joined_output_has_its_own_scale_and_error(transposed, tm
     assert float(reported[1]) == pytest.approx(100 * relative_error(actual, expected), abs=0.01)
 
 
+def test_parts_keep_their_scales_on_the_way_to_a_node_on_the_host(tmp_path):
+    net = Net()
+    x = net.input(1, 6)
+    joined = net.Concat(net.Mul(x, 1e4), net.Sigmoid(x), axis=0)
+    path, samples = net.save(net.CumSum(joined, 1), tmp_path), net.samples(2)
+    workload = import_onnx(path, calibrate=samples, allow_host=True)
+    actual, expected = only(run(workload, samples[0])), only(reference(path)(samples[0]))
+    assert relative_error(actual[1], expected[1]) < 1e-3
+
+
 def test_the_layer_that_loses_most_is_named_first_with_its_cause(tmp_path):
     net = Net()
     spike = np.zeros(4000, np.float32)

@@ -61,6 +61,9 @@ def test_contradictions_inside_a_model_are_named(tmp_path, model):
     assert "read before anything computes it" in refusal(tmp_path, model)
     model.opset_import[0].version = 6
     assert "opset 6" in refusal(tmp_path, model)
+    model.ir_version = 2
+    del model.opset_import[:]
+    assert "opset 1 is older" in refusal(tmp_path, model)
 
 
 def test_limits_are_refused_before_anything_is_built(tmp_path, model):
