@@ -28,9 +28,9 @@ from diastole.dsa.hardware import Hardware
 from diastole.dsa.program import Program
 from diastole.sim.timing import count_cycles
 
-_BREADTH = (1, 4, 10)
+_BREADTH = (1, 2, 10)
 """By effort: how many candidates are estimated, relative to effort 0."""
-_TIMED = (0, 6, 24)
+_TIMED = (0, 4, 24)
 """By effort: how many candidates are timed for each distinct stage, beyond what its size earns."""
 _TRIALS_PER_TIMING = 120
 
@@ -84,13 +84,7 @@ class Backend:
         preloads = plan_preloads(residency, policy.preload_beam, options.resident_weights)
         # Each stage's tiles must fit what is left after all that.
         stages = tuple(
-            self._schedule(
-                residency,
-                n,
-                bool(preloads.during.get(n)) and not residency.outline.loops_around[n],
-                effort,
-            )
-            for n in range(len(residency.work))
+            self._schedule(residency, preloads, n, effort) for n in range(len(residency.work))
         )
         # Banks for the stages' own buffers are picked in program order, with the instructions.
         program = generate(residency, preloads, stages, options.prefetch)
@@ -124,12 +118,13 @@ class Backend:
         return with_bands(placed, fixed, lambda banded: self._place_tensors(banded, policy))
 
     def _schedule(
-        self, residency: Residency, number: int, loads_ahead: bool, effort: int
+        self, residency: Residency, preloads: Preloads, number: int, effort: int
     ) -> Scheduled:
         """Stages with equal nests and capacity are scheduled once."""
         nest = residency.outline.nests[number]
         planner = Planner(nest, residency.capacity(number), self.hardware)
         constraints = text.constraints(nest, self.given.stages.get(nest.stage.name, {}))
+        loads_ahead = number in preloads.during and not residency.outline.loops_around[number]
         kind = nest.signature, planner.capacity, constraints, loads_ahead
         if (kind, effort) not in self._chosen:
             if kind not in self._searches:

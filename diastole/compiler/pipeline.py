@@ -27,9 +27,9 @@ from diastole.dsa.system_fit import occupancy
 from diastole.sim.timing import Timing, time_program
 
 LEVELS = ("dsl", "graph", "nest", "schedule", "asm")
-_BEAMS = ((4,), (0, 12), (0, 24))
+_BEAMS = ((4,), (12,), (0, 24))
 """By effort: the widths of the searches for when to load constants. Each gives a program."""
-_SLOW_BEAMS = ((12, 32), (20, 48), (8, 64))
+_SLOW_BEAMS = ((12, 32), (20,), (8, 48, 64))
 """The same where they come from a slow memory, and so decide the cycles."""
 _SHORT_RUN_CYCLES = 2000
 _WORKSPACE_WEIGHT = 1000.0
@@ -190,13 +190,21 @@ def _compile(
         best = min(best, compiled(tighter, 0), key=_rank)
     usual = best._attempt.policy
     # Fetching the first instructions takes much of a short run, and no guess knows of that.
-    if best.cycles < _SHORT_RUN_CYCLES and best._attempt.preloads.during and not given.preload_beam:
+    if (
+        best.cycles < _SHORT_RUN_CYCLES
+        and best._attempt.preloads.during
+        and given.preload_beam is None
+    ):
         best = min(best, compiled(usual._replace(preload_beam=0), 0), key=_rank)
+    # Other policies are compared at effort 0, and only the best gets the longer search.
+    quick = best
     for level in range(1, effort + 1):
         beams = _beams(hardware, options, given, level)
-        policies = [usual, *(usual._replace(preload_beam=beam) for beam in beams)]
-        policies.append(usual._replace(spare_banks=hardware.banks * level // 2))
-        best = min(best, *(compiled(each, level) for each in dict.fromkeys(policies)), key=_rank)
+        policies = [usual._replace(preload_beam=b) for b in beams if b != usual.preload_beam]
+        if level == EFFORTS[-1]:
+            policies += [usual._replace(spare_banks=hardware.banks // share) for share in (2, 1)]
+        quick = min([quick, *(compiled(policy, 0) for policy in policies)], key=_rank)
+        best = min(best, quick, compiled(quick._attempt.policy, level), key=_rank)
     return best
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from diastole.compiler.dsl import ir
 from diastole.compiler.nest.nest import Use
 from diastole.compiler.schedule.bands import MOST_STAGES, Group, groups_ending_at, in_bands
+from diastole.compiler.schedule.choices import StageError
 from diastole.compiler.schedule.estimate import ARRAY_USES, TRAFFIC_WEIGHT
 from diastole.compiler.schedule.outline import Outline, size_bytes
 from diastole.compiler.schedule.residency import Residency
@@ -96,7 +97,10 @@ def with_bands(
             tried.add(choice.groups)
             # Tensors beside a group may find other places, so only placing them all tells.
             if choice.cost.cycles < before.cycles * (1 + 3 * MOST_SLOWDOWN):
-                banded = place(in_bands(whole.outline, choice.groups))
+                try:
+                    banded = place(in_bands(whole.outline, choice.groups))
+                except StageError:  # A tensor that a schedule keeps on chip no longer fits.
+                    continue
                 if pays(_program_cost(banded)):
                     return banded
     return whole

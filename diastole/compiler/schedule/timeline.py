@@ -20,8 +20,14 @@ from diastole.compiler.schedule.routes import routes
 
 MOST_SEGMENTS_AHEAD = 24
 MOST_ADDRESSES = 4
-HARM_WEIGHT = 0.2
+EXTRA_WORK_WEIGHT = 0.2
 """What a cycle added to the engines' work counts for even while the bus is the limit."""
+STREAMED_TRANSFERS = 2
+"""A streamed constant has about so many in the code: one in the repeat, one for a last tile."""
+EXPOSED_TRIPS, BUSY_EXPOSED_TRIPS = 2, 8
+"""The longest wait for its first tile, and the same where the bus is busy half of the time."""
+BLOCKED_TRIPS = 3
+"""What it loses if another constant's load keeps that tile from coming during the stage before."""
 
 
 class Bundle(NamedTuple):
@@ -58,6 +64,7 @@ class _Plan(NamedTuple):
     fetched: float = 0
     """When the next segment's instructions can be there: they come behind the loads."""
     price: float = 0
+    """What the two clocks leave out: traffic, instructions, and the overheads of streaming."""
 
 
 def plan_loads(residency: Residency, bundles: Sequence[Bundle], width: int) -> tuple[Load, ...]:
@@ -66,7 +73,8 @@ def plan_loads(residency: Residency, bundles: Sequence[Bundle], width: int) -> t
     plans = [_Plan()]
     for segment in range(len(residency.outline.segments)):
         plans = search.through(segment, plans)
-    return min(plans, key=lambda plan: plan.clock + plan.price).done
+    # If every plan has come to a stage that it leaves no bank, all constants are streamed.
+    return min(plans, key=lambda plan: plan.clock + plan.price, default=_Plan()).done
 
 
 class _Search:
@@ -82,7 +90,7 @@ class _Search:
         for bundle in bundles if self.routes.has_slow_constants else ():
             if not is_small(bundle.size_bytes, residency.hardware):
                 self.left_to_bus[bundle.segment] += bundle.users
-        self.least_cycles = [self._segment_cycles(number, (), 0, True) for number in numbers]
+        self.least_cycles = [self._segment_cycles(number, (), 0, ideal=True) for number in numbers]
         self.tensor_banks = [
             functools.reduce(operator.or_, (m for stage in stages for m in residency.masks[stage]))
             for stages, _ in self.segments
@@ -94,8 +102,8 @@ class _Search:
         ]
         self.cycles_left = _sums_from(self.least_cycles)
         self.loads_left = _sums_from([self._load_cycles(bundle) for bundle in bundles])
-        self.exposed_trips = 8 if 2 * self.loads_left[0] >= self.cycles_left[0] else 2
-        """At most, of a streamed constant. A busy bus has no time to bring the first tile early."""
+        is_busy = 2 * self.loads_left[0] >= self.cycles_left[0]
+        self.exposed_trips = BUSY_EXPOSED_TRIPS if is_busy else EXPOSED_TRIPS
         self.prices_left = _sums_from([self.routes.instruction_cycles] * len(bundles))
         self.waits_left = _sums_from([self._likely_wait(bundle) for bundle in bundles])
 
@@ -107,6 +115,16 @@ class _Search:
         if not is_small(bundle.size_bytes, self.residency.hardware):
             return 0
         return EXPOSED_SHARE * (self.routes.constants.trip_cycles + self._load_cycles(bundle))
+
+    def _streaming_price(self, bundle: Bundle) -> float:
+        """Tiles take more transfers, more code and more of the lanes' time than the guess knows."""
+        trip_cycles = self.routes.constants.trip_cycles
+        code_cycles = STREAMED_TRANSFERS * len(bundle.constants) * self.routes.instruction_cycles
+        wait_cycles = min(
+            EXPOSED_SHARE * self._load_cycles(bundle), self.exposed_trips * trip_cycles
+        )
+        times = self.residency.outline.repetitions[bundle.users[0].stage]
+        return times * (code_cycles + trip_cycles + wait_cycles)
 
     def through(self, segment: int, plans: list[_Plan]) -> list[_Plan]:
         """The best plans up to the start of the next segment."""
@@ -146,10 +164,7 @@ class _Search:
         residency, route = self.residency, self.routes.constants
         plan = plan._replace(decided=plan.decided + 1)
         if bundle.segment == segment or not is_small(bundle.size_bytes, residency.hardware):
-            # Tiles take more transfers, more code and more of the lanes' time than the guess knows.
-            once = 2 * len(bundle.constants) * self.routes.instruction_cycles + route.trip_cycles
-            once += min(self._load_cycles(bundle) / 4, self.exposed_trips * route.trip_cycles)
-            price = plan.price + once * residency.outline.repetitions[bundle.users[0].stage]
+            price = plan.price + self._streaming_price(bundle)
             yield plan._replace(streamed=(*plan.streamed, bundle), price=price)
         used = self._used_banks(segment, plan.waiting)
         issued = [load for load in plan.waiting if load.issuer == segment]
@@ -167,7 +182,7 @@ class _Search:
             load = Load(bundle, address, mask, segment, holds_up, bus + route.trip_cycles)
             price = plan.price + TRAFFIC_WEIGHT * self._load_cycles(bundle) + own_cycles
             if holds_up and plan.streamed and plan.streamed[0].segment == segment:
-                price += 3 * route.trip_cycles  # The first tile can no longer load early.
+                price += BLOCKED_TRIPS * route.trip_cycles
             yield plan._replace(waiting=(*plan.waiting, load), bus=bus, price=price)
 
     def _addresses(self, segment: int, plan: _Plan, bundle: Bundle) -> Iterator[int]:
@@ -184,7 +199,7 @@ class _Search:
         for start, stop in sorted(self._tensors[span] + loads):
             if end + size <= start:
                 first, last = -(-end // bank_bytes), (start - size) // bank_bytes
-                empty += [bank * bank_bytes for bank in {first, last} if first <= last]
+                empty += [bank * bank_bytes for bank in (first, last) if first <= last]
                 if end in constant_ends:
                     joined.append(end)
                 elif end % bank_bytes:
@@ -202,21 +217,24 @@ class _Search:
         return banks
 
     def _segment_cycles(
-        self, segment: int, own: Sequence[Load], taken: int, hopeful: bool
+        self, segment: int, own: Sequence[Load], taken: int, *, ideal: bool
     ) -> float:
-        """With its `own` constants on chip, and the banks `taken` by those and by later ones."""
-        key = segment, taken, hopeful, *[(id(load.bundle), load.mask) for load in own]
+        """With its `own` constants on chip, and the banks `taken` by those and by later ones.
+
+        If `ideal`, its other small constants count as loaded ahead to good places.
+        """
+        key = segment, taken, ideal, *[(id(load.bundle), load.mask) for load in own]
         if key not in self._cycles:
             residency, cycles = self.residency, 0.0
             masks = {stage: list(residency.masks[stage]) for stage in self.segments[segment].stages}
-            for stage, operand, _ in self.left_to_bus[segment] if hopeful else ():
+            for stage, operand, _ in self.left_to_bus[segment] if ideal else ():
                 masks[stage][operand] = self.every_bank + 1  # A bank that nothing else uses.
             for load in own:
                 for user in load.bundle.users:
                     masks[user.stage][user.operand] = load.mask
             for stage, operands in masks.items():
                 runs = residency.run_lengths(residency.taken[stage] | taken)
-                once = residency.work[stage].cycles(operands, runs, hopeful)
+                once = residency.work[stage].cycles(operands, runs, ideal)
                 cycles += residency.outline.repetitions[stage] * once
             self._cycles[key] = cycles
         return self._cycles[key]
@@ -236,7 +254,7 @@ class _Search:
         if streamed or (self.streams_input[segment] and not shares_bus):
             start = max(start, bus)
             bus = start + sum(map(self._load_cycles, streamed))
-        end = start + self._segment_cycles(segment, own, taken, False)
+        end = start + self._segment_cycles(segment, own, taken, ideal=False)
         return plan._replace(
             waiting=plan.waiting[len(own) :],
             done=(*plan.done, *own),
@@ -248,32 +266,17 @@ class _Search:
 
     def _best(self, segment: int, plans: Iterable[_Plan], count: int) -> list[_Plan]:
         ranked = {self._rank(segment, plan): plan for plan in plans}  # Of equals one will do.
-        return [ranked[rank] for rank in sorted(ranked)[:count] if rank < math.inf]
+        possible = sorted(rank for rank in ranked if rank < math.inf)
+        return [ranked[rank] for rank in possible[:count]]
 
     def _rank(self, segment: int, plan: _Plan) -> float:
         """A guess at the whole program's cycles under a plan."""
         if segment == len(self.segments):
             return plan.clock + plan.price
-        harm = self.waits_left[plan.decided] + sum(map(self._likely_wait, plan.streamed))
-        waiting, taken, idle_cycles = plan.waiting, 0, 0.0
-        place = len(waiting)
-        undecided = self.bundles[plan.decided : plan.decided + 1]
-        is_settled = not (undecided and undecided[0].segment == segment)
-        for later in range(waiting[-1].bundle.segment if waiting else segment, segment - 1, -1):
-            stop, used = place, self.tensor_banks[later]
-            while place and waiting[place - 1].bundle.segment == later:
-                place -= 1
-                taken, used = taken | waiting[place].mask, used | waiting[place].mask
-            hopeful = later > segment or not is_settled or self.routes.has_slow_constants
-            cycles = self._segment_cycles(later, waiting[place:stop], taken, hopeful)
-            harm += cycles - self.least_cycles[later]
-            if used == self.every_bank:
-                idle_cycles += cycles  # There is no bank to load into meanwhile.
-            if self.left_to_bus[later] and any(each.segment == later for each in plan.streamed):
-                crowded = self._segment_cycles(later, waiting[place:stop], taken, False)
-                idle_cycles += max(0, crowded - self._segment_cycles(later, (), 0, False))
+        extra_cycles, idle_cycles = self._consequences(segment, plan)
+        extra_cycles += self.waits_left[plan.decided] + sum(map(self._likely_wait, plan.streamed))
         after_next = min(segment + 2, len(self.segments))
-        engines = harm + max(
+        engines = extra_cycles + max(
             self._start(segment, plan) + self.cycles_left[segment],
             plan.fetched + self.cycles_left[segment + 1],
             plan.bus + self.cycles_left[after_next],
@@ -281,7 +284,29 @@ class _Search:
         unloaded = self.loads_left[plan.decided] + sum(map(self._load_cycles, plan.streamed))
         bus = max(plan.bus, plan.clock) + unloaded + idle_cycles
         price = plan.price + TRAFFIC_WEIGHT * unloaded + self.prices_left[plan.decided]
-        return max(engines, bus) + HARM_WEIGHT * harm + price
+        return max(engines, bus) + EXTRA_WORK_WEIGHT * extra_cycles + price
+
+    def _consequences(self, segment: int, plan: _Plan) -> tuple[float, float]:
+        """By how much the banks that a plan takes slow the engines down, and leave the bus idle."""
+        undecided = self.bundles[plan.decided : plan.decided + 1]
+        is_settled = not (undecided and undecided[0].segment == segment)
+        waiting, place, taken = plan.waiting, len(plan.waiting), 0
+        extra_cycles = idle_cycles = 0.0
+        for later in range(waiting[-1].bundle.segment if waiting else segment, segment - 1, -1):
+            stop, used = place, self.tensor_banks[later]
+            while place and waiting[place - 1].bundle.segment == later:
+                place -= 1
+                taken, used = taken | waiting[place].mask, used | waiting[place].mask
+            own = waiting[place:stop]
+            ideal = later > segment or not is_settled or self.routes.has_slow_constants
+            cycles = self._segment_cycles(later, own, taken, ideal=ideal)
+            extra_cycles += cycles - self.least_cycles[later]
+            if used == self.every_bank:
+                idle_cycles += cycles  # There is no bank to load into meanwhile.
+            if self.left_to_bus[later] and any(each.segment == later for each in plan.streamed):
+                crowded = self._segment_cycles(later, own, taken, ideal=False)
+                idle_cycles += max(0, crowded - self._segment_cycles(later, (), 0, ideal=False))
+        return extra_cycles, idle_cycles
 
 
 def _sums_from(values: Sequence[float]) -> list[float]:
