@@ -26,11 +26,13 @@ _SCARCE_BUFFERINGS = (
     (DOUBLE, DOUBLE, MIRRORED, SINGLE, False),
     (DOUBLE, MIRRORED, MIRRORED, SINGLE, False),
     (DOUBLE, DOUBLE, SINGLE, SINGLE, False),
+    (DOUBLE, MIRRORED, SINGLE, SINGLE, False),
     (DOUBLE, SINGLE, SINGLE, SINGLE, False),
     (SINGLE, DOUBLE, SINGLE, SINGLE, False),
     (DOUBLE, DOUBLE, SINGLE, SINGLE, True),
     (DOUBLE, DOUBLE, SHARED, SHARED, False),
     (SINGLE, SINGLE, SINGLE, SINGLE, False),
+    (SINGLE, SINGLE, SINGLE, SINGLE, True),
     (SHARED, SHARED, SHARED, SHARED, False),
 )
 """What to try, best first, when there are too few banks to double every buffer."""
