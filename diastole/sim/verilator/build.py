@@ -242,6 +242,13 @@ def _build(
     run_all([link], work)
 
 
+def compile_program(tools: Toolchain, work: Path, executable: Path, log: Log) -> None:
+    """Compile the Verilated model in `work`, whose `main` is in `Vtop_main.cpp`, without cocotb."""
+    run_all(_compile_units(tools, work, None), work, _jobs())
+    objects = [*sorted(work.glob("*.o")), *sorted(_runtime(tools, log).glob("runtime*.o"))]
+    run_all([[*tools.compiler, *objects, "-pthread", "-o", executable]], work)
+
+
 def _compile_units(tools: Toolchain, work: Path, trace: Trace) -> list[Command]:
     """Commands that compile the Verilated model in `work`, as a few units of similar size."""
     commands: list[Command] = []
