@@ -28,6 +28,8 @@ SWITCHES = {
     "`ws` only": Options(dataflow="ws"),
     "`is` only": Options(dataflow="is"),
 }
+FOR_FLASH = {"scratchpad_kib": 96, "banks": 12, "vector_lanes": 8, "queue_depth": 8}
+"""Half the lanes pay for banks to load into."""
 FLASH_CLOCK_MHZ = 200
 """Any will do: `mcu-flash` is given in cycles."""
 
@@ -94,7 +96,7 @@ def flash(shared: Path) -> None:
     columns = {
         "edge16": (on_flash(), Options()),
         "No pruning": (on_flash(), Options(prune=False)),
-        "Twice the banks": (on_flash(banks=2 * PRESETS["edge16"].banks), Options()),
+        "Sized for flash": (on_flash(**FOR_FLASH), Options()),
     }
     _against_vela(shared, columns, peers.VELA_FLASH_CYCLES, peers.VELA_U85_FLASH_CYCLES)
 

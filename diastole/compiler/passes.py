@@ -55,13 +55,9 @@ def graph_passes(
         # Before fusion, which then lets each part's producer write it in place.
         _pass(slice_concatenations),
         # Before fusion, while every stage has one reduction and its own channels.
-        *([_pass(prune)] if options.prune else []),
+        _pass(prune, when=options.prune),
         # Before fusion, which then finds each bundle small enough for the accumulator.
-        *(
-            [_pass(bundle_groups, pool_points=pool_points)]
-            if options.fuse and not version_1
-            else []
-        ),
+        _pass(bundle_groups, when=options.fuse and not version_1, pool_points=pool_points),
         # Before layout, so that layout sees all that a stage reads and writes.
         _pass(fuse, compute=options.fuse, pool_points=pool_points),
         # After fusion, which makes the chains of arithmetic that a table can replace.
@@ -69,12 +65,13 @@ def graph_passes(
         # Before layout, so that a stage's name does not depend on the array or on the copies.
         _pass(Graph.named),
         # After fusion, which moves reads later and so decides what a write would destroy.
-        *([] if version_1 else [_pass(update_in_place)]),
+        _pass(update_in_place, when=not version_1),
         # Before layout and after all else, since its slices follow the array's columns.
-        *(
-            []
-            if version_1
-            else [_pass(separate_outliers, columns=hardware.cols, filter_mode=hardware.filter_mode)]
+        _pass(
+            separate_outliers,
+            when=not version_1,
+            columns=hardware.cols,
+            filter_mode=hardware.filter_mode,
         ),
         # Last: it ties axes to rows and lanes, which no later rewrite could keep.
         _pass(
@@ -84,11 +81,13 @@ def graph_passes(
             stationary=tuple(stationary.items()),
         ),
     ]
-    return tuple(passes)
+    return tuple(each for each in passes if each is not None)
 
 
-def _pass(function: Callable[..., Graph], **settings: Hashable) -> GraphPass:
-    return GraphPass(function, tuple(settings.items()))
+def _pass(
+    function: Callable[..., Graph], when: bool = True, **settings: Hashable
+) -> GraphPass | None:
+    return GraphPass(function, tuple(settings.items())) if when else None
 
 
 def _pool_points(hardware: Hardware, options: Options) -> int:

@@ -19,7 +19,7 @@ from diastole.sim.timing import traffic
 from tests.compiler.checks import assert_matches_evaluator
 from tests.compiler.test_depth_first import LEAN, inverted_residual
 
-MCU16, EDGE16 = PRESETS["mcu16"], PRESETS["edge16"]
+MCU16 = PRESETS["mcu16"]
 
 
 def on_flash(hardware):
@@ -138,6 +138,6 @@ def test_a_loops_weights_are_loaded_once():
 def test_five_banks_stream_an_input_and_a_result_past_their_constants():
     net = Builder()
     workload = net.finish(net.conv("conv", net.image(64, 64, 32), 32, 1))
-    compiled = compile_workload(workload, EDGE16)
+    compiled = compile_workload(workload, MCU16.replace(scratchpad_kib=80, banks=5))
     assert compiled.cycles <= 1.35 * 64 * 64 * 32 // 8
     assert_matches_evaluator(compiled)

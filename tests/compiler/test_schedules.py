@@ -56,6 +56,29 @@ def test_random_edits_are_obeyed_or_refused_and_change_no_value():
     assert len(cycles) >= 6
 
 
+def test_a_stage_that_has_changed_since_version_1_printed_it_is_scheduled_afresh():
+    text = "version = 1\n[stage.projection]\n{}tile = {{ gone = 4 }}\n"
+    printed = compile_workload(PRODUCT, REF16, schedules=text.format("# loops: 'gone' 8 spatial\n"))
+    assert "chosen afresh: projection" in printed.notes[-1]
+    with pytest.raises(UserError, match="no loop 'gone'"):
+        compile_workload(PRODUCT, REF16, schedules=text.format(""))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("version = 3", "reads versions 1 to 2"),
+        ("version = 1\nprune = false", "came with version 2"),
+        ("preload_beam = true", "whole number from 0"),
+        ('prune = "no"', "true or false"),
+        ('[[bands]]\nfirst = "projection"', "two stages and a number"),
+    ],
+)
+def test_a_bad_setting_of_the_program_is_refused(text, message):
+    with pytest.raises(UserError, match=message):
+        compile_workload(PRODUCT, REF16, schedules=text)
+
+
 def test_single_buffers_cost_cycles():
     best = compile_workload(PRODUCT, REF16)
     ((name, settings),) = stages(best).items()

@@ -1,22 +1,12 @@
 """Putting a stage's pools of buffers into the banks that are free."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.nest.nest import Nest, Use
 from diastole.compiler.schedule.pools import Pool, fit
 
 _RELEASE_ORDER = {Use.STREAMED: 0, Use.STATIONARY: 0, Use.VECTOR: 1, Use.RESULT: 2}
-
-
-class Outlook(NamedTuple):
-    """What the stages before and after mean for the choice."""
-
-    unfenced: frozenset[ir.Tensor]
-    """The tensors that cannot be loaded before the stores so far have ended."""
-    taken_next: int
-    """The mask of the banks that the next stage cannot use for its buffers."""
 
 
 class BankAllocator:
@@ -27,14 +17,10 @@ class BankAllocator:
         self._released = [0] * banks
         self._clock = 0
 
-    def allocate(
-        self, nest: Nest, pools: Sequence[Pool], runs: Sequence[range], outlook: Outlook
-    ) -> list[int]:
+    def allocate(self, nest: Nest, pools: Sequence[Pool], runs: Sequence[range]) -> list[int]:
         """The first bank of each pool."""
         self._clock += len(_RELEASE_ORDER)
-        firsts = (self.prefetch and self._oldest(nest, pools, runs, outlook)) or _in_order(
-            pools, runs
-        )
+        firsts = (self.prefetch and self._oldest(nest, pools, runs)) or _in_order(pools, runs)
         for pool, first in zip(pools, firsts, strict=True):
             for number in pool.operands:
                 self.use(range(first, first + pool.banks * pool.depth), nest.operands[number].use)
@@ -53,13 +39,7 @@ class BankAllocator:
         for bank in banks:
             self._released[bank] = max(self._released[bank], self._clock - 1)
 
-    def _loss(self, banks: range, outlook: Outlook) -> tuple[int, int]:
-        wanted = [bank for bank in banks if not outlook.taken_next >> bank & 1]
-        return len(wanted), min(banks)
-
-    def _oldest(
-        self, nest: Nest, pools: Sequence[Pool], runs: Sequence[range], outlook: Outlook
-    ) -> list[int] | None:
+    def _oldest(self, nest: Nest, pools: Sequence[Pool], runs: Sequence[range]) -> list[int] | None:
         def urgency(number: int) -> tuple[bool, int]:
             operands = [nest.operands[member] for member in pools[number].operands]
             waits = not any(isinstance(operand.tensor, ir.Constant) for operand in operands)
@@ -75,12 +55,7 @@ class BankAllocator:
             places = [
                 (start, run) for run in free for start in range(run.start, run.stop - need + 1)
             ]
-            operands = [nest.operands[member] for member in pools[number].operands]
-            if any(o.use is not Use.RESULT and o.tensor not in outlook.unfenced for o in operands):
-                places.sort(key=lambda place: max(self._released[place[0] : place[0] + need]))
-            else:
-                # It waits for the stage before anyway, so it leaves the idle banks to the next.
-                places.sort(key=lambda place: self._loss(range(place[0], place[0] + need), outlook))
+            places.sort(key=lambda place: max(self._released[place[0] : place[0] + need]))
             for start, run in places:
                 pieces = [range(run.start, start), range(start + need, run.stop)]
                 after = sorted([other for other in free if other != run] + pieces, key=len)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from diastole.compiler.codegen.assembler import Assembler, OutOfRegistersError
-from diastole.compiler.codegen.banks import BankAllocator, Outlook
+from diastole.compiler.codegen.banks import BankAllocator
 from diastole.compiler.codegen.compute_rows import OFFSET_REGISTER
 from diastole.compiler.codegen.memory import ExternalMemory
 from diastole.compiler.codegen.plain import PlainTransfers, Spread
@@ -47,9 +47,7 @@ class _Builder:
             raise RuntimeError(f"compiler bug: the schedule of {nest.stage.name!r} does not fit")
         buffers: dict[int, Buffer] = {}
         spill, phase = None, FIRST_POOL_PHASE
-        taken = self.residency.taken
-        outlook = Outlook(self.pending.unfenced, taken[min(number + 1, len(taken) - 1)])
-        firsts = self.allocator.allocate(nest, pools, self.residency.free_runs(number), outlook)
+        firsts = self.allocator.allocate(nest, pools, self.residency.free_runs(number))
         for pool, first in zip(pools, firsts, strict=True):
             buffer = Buffer(first * bank_bytes, first, pool.banks)
             if pool.depth == DOUBLE:

@@ -74,10 +74,6 @@ class Residency:
                 self.masks[stage], runs, self.expects_preloads
             )
 
-    @property
-    def total_cycles(self) -> float:
-        return sum(map(math.prod, zip(self.cycles, self.outline.repetitions, strict=True)))
-
     def free_runs(self, stage: int) -> tuple[range, ...]:
         """Shortest first."""
         return _free_runs(self.taken[stage], self.hardware.banks)
