@@ -12,9 +12,10 @@ from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.importers.floating.precision import Precision
 from diastole.compiler.importers.language.accuracy import Accuracy, compare
 from diastole.compiler.importers.language.architecture import Architecture, read_architecture
+from diastole.compiler.importers.language.constants import Constants
 from diastole.compiler.importers.language.files import CONFIG, ModelFiles, Reals
 from diastole.compiler.importers.language.float_model import FloatModel, Tokens
-from diastole.compiler.importers.language.operators import Constants, Operators
+from diastole.compiler.importers.language.operators import Operators
 from diastole.compiler.importers.language.program import Step
 from diastole.compiler.importers.language.quantizer import quantize
 from diastole.dsa.errors import UserError

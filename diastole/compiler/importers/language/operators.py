@@ -4,57 +4,24 @@ A tensor is int16 on a calibrated scale. Where the array takes fewer bits than a
 row is narrowed by its own largest value, which the sums get back.
 """
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
 from diastole import dsl
 from diastole.compiler.importers.floating.precision import Precision
 from diastole.compiler.importers.floating.tables import between
 from diastole.compiler.importers.language import formats
 from diastole.compiler.importers.language.architecture import Architecture
+from diastole.compiler.importers.language.constants import Constants
 from diastole.compiler.importers.language.float_model import gate_share
 
-_PLACEHOLDER_NUMBER = 21
-"""Any shift or single multiplier of a model that is only timed."""
 MOST_IN_PLANES = 127 * 256 + 127
 """The most that two signed bytes make. More would cost the array an offset in every sum."""
 
 
-class Constants:
-    """The quantizer's integers as tensors, each made once. Without any, they are placeholders."""
-
-    def __init__(self, integers: Mapping[str, npt.NDArray[Any]] | None) -> None:
-        self._integers = integers
-        self._tensors: dict[str, dsl.Tensor] = {}
-
-    def tensor(
-        self,
-        name: str,
-        shape: tuple[int, ...],
-        dtype: dsl.DType = dsl.i16,
-        bounds: tuple[int, int] | None = None,
-    ) -> dsl.Tensor:
-        if name not in self._tensors:
-            make: Callable[[], npt.NDArray[Any]] = partial(np.zeros, shape, dtype.value)
-            if self._integers is not None:
-                make = partial(np.reshape, self._integers[name], shape)
-            self._tensors[name] = dsl.lazy_constant(name, shape, dtype, make, bounds=bounds)
-        return self._tensors[name]
-
-    def number(self, name: str) -> int:
-        return _PLACEHOLDER_NUMBER if self._integers is None else int(self._integers[name])
-
-
-def scaled(value: dsl.Operand, multiplier: dsl.Operand, shift: int) -> dsl.Value:
-    """`dsl.scale` with an int16 multiplier, whose shift is negative if the factor is large."""
-    if shift < 0:
-        return dsl.scale(value, multiplier * (1 << min(-shift, 16)), 0)
-    return dsl.scale(value, multiplier, min(shift, 63))
+def in_planes(operand: dsl.Value) -> dsl.Value:
+    return dsl.minimum(operand, MOST_IN_PLANES) if operand.bounds[1] > MOST_IN_PLANES else operand
 
 
 @dataclass(frozen=True)
@@ -64,32 +31,34 @@ class Narrowed:
     tensor: dsl.Tensor
     peaks: dsl.Tensor | None = None
 
+    def at(self, *place: dsl.Operand) -> dsl.Value:
+        return in_planes(self.tensor[place])
+
     def rescaled(
-        self, total: dsl.Value, row: tuple[dsl.Axis, ...], multiplier: dsl.Operand, shift: int
+        self,
+        total: dsl.Value,
+        row: tuple[dsl.Axis, ...],
+        multiplier: dsl.Operand,
+        shift: dsl.Operand,
     ) -> dsl.Value:
         """A row's sum of products, as if it had not been narrowed, times a factor."""
         if self.peaks is None:
-            return scaled(total, multiplier, shift)
+            return dsl.scale(total, multiplier, shift)
         bits = 8 * self.tensor.dtype.size_bytes - 1
-        # Sums of int8 products have room to grow by some bits before they meet the peak.
-        first = min(15 if self.tensor.dtype is dsl.i16 else 10, shift + bits - 1)
-        last = min(shift + bits - first, 63)
-        return dsl.scale(scaled(total, multiplier, first), self.peaks[row], last)
+        return dsl.scale(dsl.scale(total, multiplier, bits), self.peaks[row], shift)
 
 
 class Operators:
+    """Those of the layers, or those around them, by which `constants` they read."""
+
     def __init__(self, sizes: Architecture, precision: Precision, constants: Constants) -> None:
         self.sizes, self.precision, self.constants = sizes, precision, constants
         self.array_type = dsl.i16 if precision.activations == "int16" else dsl.i8
 
-    def operand(self, value: dsl.Value) -> dsl.Value:
-        """An element of a tensor that the array will read."""
-        return dsl.minimum(value, MOST_IN_PLANES) if self.array_type is dsl.i16 else value
-
-    def normalized(self, name: str, stream: dsl.Tensor) -> dsl.Tensor:
+    def normalized(self, name: str, stream: dsl.Tensor, layer: str | None = None) -> dsl.Tensor:
         """RMS normalization. Rows differ a thousandfold, so each is first brought to 15 bits."""
         count, width = stream.shape
-        root_epsilon, drop = self.constants.number("root_epsilon"), formats.square_shift(width)
+        root_epsilon, drop = self.constants.root_epsilon, formats.square_shift(width)
         c = dsl.axis(width, "c")
 
         def row_bits(t: dsl.Axis) -> dsl.Value:
@@ -101,7 +70,7 @@ class Operators:
             total = dsl.sum(dsl.scale(x[t, c], x[t, c], drop), c, wrap=True)
             return total + dsl.scale(floor, floor * width, drop)
 
-        with dsl.layer(name):
+        with dsl.layer(layer or name):
             bits = dsl.compute(f"{name}/bits", (count,), dsl.i8, row_bits)
             x = dsl.compute(
                 f"{name}/aligned",
@@ -117,9 +86,7 @@ class Operators:
                 name,
                 stream.shape,
                 dsl.i16,
-                lambda t, i: self.operand(
-                    scaled(dsl.scale(x[t, i], inverse[t], shifts[t]), gain[i], shift)
-                ),
+                lambda t, i: dsl.scale(dsl.scale(x[t, i], inverse[t], shifts[t]), gain[i], shift),
             )
 
     def narrowed(self, x: dsl.Tensor) -> Narrowed:
@@ -141,7 +108,7 @@ class Operators:
                 name,
                 x.shape,
                 self.array_type,
-                lambda *at: self.operand(dsl.scale(x[at], inverse[at[:-1]], shifts[at[:-1]])),
+                lambda *at: dsl.scale(x[at], inverse[at[:-1]], shifts[at[:-1]]),
             )
         return Narrowed(tensor, peaks)
 
@@ -154,23 +121,23 @@ class Operators:
         onto: dsl.Tensor | None = None,
     ) -> dsl.Tensor:
         """`x` times the matrix `name`, added `onto` the stream if that is given."""
-        constants, role = self.constants, name.rpartition("/")[2]
+        constants = self.constants
         with dsl.layer(name):
-            sums = self._sums(name, role, x.tensor, outputs)
+            sums = self._sums(name, x, outputs)
             multiplier = constants.tensor(f"{name}/multiplier", (outputs,))
             shift = constants.number(f"{name}/shift")
 
             def element(t: dsl.Axis, n: dsl.Axis) -> dsl.Value:
                 result = x.rescaled(sums[t, n], (t,), multiplier[n], shift)
-                if role in self.sizes.biased:
+                if name in self.sizes.biased:
                     result += constants.tensor(f"{name}/bias", (outputs,), dsl.i32)[n]
                 return result if onto is None else result + onto[t, n]
 
             return dsl.compute(name, sums.shape, dtype, element)
 
-    def _sums(self, name: str, role: str, x: dsl.Tensor, outputs: int) -> dsl.Tensor:
-        count, inputs = x.shape
-        group = formats.group_size(self.precision, role, inputs)
+    def _sums(self, name: str, x: Narrowed, outputs: int) -> dsl.Tensor:
+        count, inputs = x.tensor.shape
+        group = formats.group_size(self.precision, name, inputs)
         bounds = (-8, 7) if group else None
         weights = self.constants.tensor(f"{name}/weights", (inputs, outputs), dsl.i8, bounds)
         k = dsl.axis(group or inputs, "k")
@@ -179,7 +146,7 @@ class Operators:
                 f"{name}/sums",
                 (count, outputs),
                 dsl.i32,
-                lambda t, n: dsl.sum(x[t, k] * weights[k, n], k, wrap=True),
+                lambda t, n: dsl.sum(x.at(t, k) * weights[k, n], k, wrap=True),
             )
         groups = inputs // group
         scales = self.constants.tensor(f"{name}/group_scales", (groups, outputs), dsl.i8)
@@ -187,7 +154,9 @@ class Operators:
             f"{name}/groups",
             (count, groups, outputs),
             dsl.i32,
-            lambda t, g, n: dsl.sum(x[t, g * group + k] * weights[g * group + k, n], k, wrap=True),
+            lambda t, g, n: dsl.sum(
+                x.at(t, g * group + k) * weights[g * group + k, n], k, wrap=True
+            ),
         )
         g = dsl.axis(groups, "g")
         return dsl.compute(
@@ -199,43 +168,41 @@ class Operators:
             ),
         )
 
-    def mlp(self, layer: str, stream: dsl.Tensor) -> dsl.Tensor:
+    def mlp(self, stream: dsl.Tensor) -> dsl.Tensor:
         sizes, number = self.sizes, self.constants.number
-        x = self.narrowed(self.normalized(f"{layer}/mlp_norm", stream))
-        gate = self.dense(f"{layer}/gate", x, sizes.hidden_width)
-        to_place = number(f"{layer}/place/multiplier"), number(f"{layer}/place/shift")
-        shift = number(f"{layer}/hidden/shift")
+        x = self.narrowed(self.normalized("mlp_norm", stream))
+        gate = self.dense("gate", x, sizes.hidden_width)
+        to_place = number("place/multiplier"), number("place/shift")
+        shift = number("hidden/shift")
         wide = dsl.i32 if self.array_type is dsl.i16 else dsl.i16
 
-        def activated(g: dsl.Value, drop: int) -> dsl.Value:
+        def activated(g: dsl.Value, drop: dsl.Operand) -> dsl.Value:
             return dsl.scale(g, self._share(g, *to_place), drop)
 
         if sizes.gated:
-            with dsl.layer(f"{layer}/gate"):
+            with dsl.layer("gate"):
                 active = dsl.elementwise(
-                    f"{layer}/active", dsl.i16, lambda g: activated(g, formats.UNIT_BITS), gate
+                    "active", dsl.i16, lambda g: activated(g, formats.UNIT_BITS), gate
                 )
-            up = self.dense(f"{layer}/up", x, sizes.hidden_width)
-            with dsl.layer(f"{layer}/up"):
+            up = self.dense("up", x, sizes.hidden_width)
+            with dsl.layer("up"):
                 hidden = dsl.elementwise(
-                    f"{layer}/hidden", wide, lambda u, a: dsl.scale(u, a, shift), up, active
+                    "hidden", wide, lambda u, a: dsl.scale(u, a, shift), up, active
                 )
         else:
-            with dsl.layer(f"{layer}/gate"):
-                hidden = dsl.elementwise(
-                    f"{layer}/hidden", wide, lambda g: activated(g, shift), gate
-                )
-        return self.dense(f"{layer}/down", self.narrowed(hidden), sizes.width, dsl.i32, stream)
+            with dsl.layer("gate"):
+                hidden = dsl.elementwise("hidden", wide, lambda g: activated(g, shift), gate)
+        return self.dense("down", self.narrowed(hidden), sizes.width, dsl.i32, stream)
 
-    def _share(self, gate: dsl.Value, multiplier: int, shift: int) -> dsl.Value:
+    def _share(self, gate: dsl.Value, multiplier: dsl.Operand, shift: dsl.Operand) -> dsl.Value:
         """The part of `gate` that the activation passes. For int16, between a table's entries."""
         arguments = np.arange(-128, 129) * (formats.GATE_REACH / 128)
         shares = gate_share(self.sizes.activation, arguments)
         knots = np.rint(np.ldexp(shares, formats.UNIT_BITS)).astype(np.int64)
         knots[:2], knots[-2:] = 0, 1 << formats.UNIT_BITS
         if self.array_type is dsl.i8:
-            return dsl.lookup(knots[:-1], scaled(gate, multiplier, shift + 8), -128)
-        return between(knots, scaled(gate, multiplier, shift), -128)
+            return dsl.lookup(knots[:-1], dsl.scale(gate, multiplier, shift), -128)
+        return between(knots, dsl.scale(gate, multiplier, shift), -128)
 
 
 def inverses(

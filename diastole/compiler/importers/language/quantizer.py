@@ -72,11 +72,20 @@ class _Quantizer:
             largest = max(largest, _peak(stream), _peak(stream - trace.outputs["down"]))
         logit_step = self._head(model.normalized(stream, model.final_gain))
         root = math.sqrt(self._sizes.epsilon)
-        step = max(largest, root) / _STREAM_STEPS
+        coarsest = max(_peak(steps) for _, steps, _ in self._into_stream)
+        step = max(max(largest, root) / _STREAM_STEPS, coarsest / _INT16_STEPS)
         self._integers["root_epsilon"] = np.asarray(max(round(root / step), 1))
         for name, steps, bias in self._into_stream:
             self._rescaling(name, steps, bias, step)
-        return Quantized(self._integers, logit_step)
+        return Quantized(self._stacked(), logit_step)
+
+    def _stacked(self) -> dict[str, npt.NDArray[Any]]:
+        """Each `layerN/NAME` becomes row N of `NAME`."""
+        integers = self._integers
+        for name in [key.removeprefix("layer0/") for key in integers if key.startswith("layer0/")]:
+            rows = [integers.pop(f"layer{number}/{name}") for number in range(self._sizes.layers)]
+            integers[name] = np.stack(rows)
+        return integers
 
     def _table(self, name: str, table: Reals, dtype: type[np.signedinteger[Any]]) -> float:
         """Rows with a scale each. Gives the largest value."""
@@ -126,10 +135,12 @@ class _Quantizer:
         steps = {role: _peak(trace.outputs[role]) / _INT16_STEPS for role in roles}
         for role, sums in self._matrices(layer, trace, roles, step).items():
             self._rescaling(f"{layer}/{role}", sums, trace.block.matrices[role].bias, steps[role])
-        self._factors(f"{layer}/place", np.asarray(steps["gate"] / formats.GATE_REACH * 2**15))
+        is_wide = self._precision.activations == "int16"
+        places = 2**15 if is_wide else 2**7
+        self._factors(f"{layer}/place", np.asarray(steps["gate"] / formats.GATE_REACH * places))
         # The product's step is a power of two times the steps of its factors, so a shift gives it.
         finest = math.prod(steps.values()) / (1 if self._sizes.gated else 2**formats.UNIT_BITS)
-        most = _HIDDEN_STEPS if self._precision.activations == "int16" else _INT16_STEPS
+        most = _HIDDEN_STEPS if is_wide else _INT16_STEPS
         shift = max(math.ceil(math.log2(_peak(trace.inputs["down"]) / most / finest)), 1)
         self._integers[f"{layer}/hidden/shift"] = np.asarray(shift)
         self._added_to_stream(layer, trace, "down", finest * 2**shift)
@@ -179,6 +190,8 @@ class _Quantizer:
         self._integers[f"{name}/bias"] = np.rint(bias / result_step).astype(np.int32)
 
     def _factors(self, name: str, factors: Reals) -> None:
+        # Only a result that was always zero asks for a factor beyond int16.
+        factors = np.clip(factors, -32767, 32767)
         shift = min(math.floor(math.log2(32767 / max(np.abs(factors).max(), 1e-30))), 62)
         scaled = np.asarray(factors, np.float64) * 2.0**shift
         self._integers[f"{name}/multiplier"] = np.rint(scaled).astype(np.int16)
