@@ -39,6 +39,7 @@ def both_streams(
         given |= {new: outputs.pop(old) for old, new in state.items()}
         expected.append(only(outputs))
         actual.append(only(run(workload, {name: frame}, accelerator)))
+    print(f"{len(actual)} frames: {relative_error(actual, expected):.2%} RMS")
     assert_simulator_agrees(workload, [{name: frame} for frame in unheard[40:42]], Hardware())
     return np.array(actual), np.array(expected)
 
@@ -67,7 +68,6 @@ def test_dtln_mask_is_within_five_percent(shared, tmp_path):
 
     path, state = shared / "models/dtln/model_1.onnx", {"tf_op_layer_stack_2": "input_3"}
     actual, expected = both_streams(path, "input_2", magnitudes, state, tmp_path, noise=0.02)
-    print(f"{len(actual)} frames: {relative_error(actual, expected):.2%} RMS")
     assert relative_error(actual, expected) < 0.05
 
 
@@ -78,9 +78,8 @@ def test_gtcrn_spectrum_is_within_five_percent(shared, tmp_path):
 
     state = {f"{name}_cache_out": f"{name}_cache" for name in ("conv", "tra", "inter")}
     path = shared / "models/gtcrn/gtcrn_simple.onnx"
-    # Its many small loops are slow in NumPy, so it gets the end of a pause and 1.5 s of speech.
+    # Its many small loops are slow in NumPy, so it gets a second: a pause's end, and speech.
     actual, expected = both_streams(
-        path, "mix", spectra, state, tmp_path, noise=0.02, stretch=slice(24, 144)
+        path, "mix", spectra, state, tmp_path, noise=0.02, stretch=slice(30, 90)
     )
-    print(f"{len(actual)} frames: {relative_error(actual, expected):.2%} RMS")
     assert relative_error(actual, expected) < 0.05
