@@ -27,6 +27,10 @@ def torch():
 @pytest.mark.verify
 def test_the_pages_modules_reach_a_recommended_design(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # The steps from the winner and its run on RTL take minutes, and have tests of their own.
+    monkeypatch.setattr(
+        diastole, "explore", partial(diastole.explore, max_steps=0, verify=0, jobs=1)
+    )
     section = PAGE.read_text().split("## PyTorch")[1].split("\n## ")[0]
     blocks, names = re.findall(r"^```python\n(.*?)^```", section, re.M | re.S), {}
     designs = []
