@@ -54,6 +54,40 @@ DEVICES: Mapping[str, Device] = {
 }
 
 
+@dataclass(frozen=True)
+class Board:
+    """An FPGA board for which there is an SoC."""
+
+    name: str
+    part: Device
+    nextpnr_options: tuple[str, ...]
+    dram: str
+    """The kind of its DRAM, which is the name of the memory in a system file."""
+    soc: Resources
+    """What the processor, the UART, the DRAM's controller and the bridge take."""
+
+
+BOARDS: Mapping[str, Board] = {
+    board.name: board
+    for board in (
+        Board(
+            "ulx3s",
+            DEVICES["ecp5-85f"],
+            ("--85k", "--package", "CABGA381", "--speed", "6"),
+            "sdram",
+            Resources(8_000, 5_000, 4, 28),
+        ),
+        Board(
+            "ecpix5",
+            DEVICES["ecp5-85f"],
+            ("--um5g-85k", "--package", "CABGA554", "--speed", "8"),
+            "ddr3",
+            Resources(11_000, 7_000, 4, 28),
+        ),
+    )
+}
+
+
 def device(name: str) -> Device:
     """The part called `name`, or with that part number. Case and punctuation do not matter."""
 

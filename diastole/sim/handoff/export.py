@@ -15,6 +15,7 @@ from diastole.dsa.bus import stated_system
 from diastole.dsa.cost import check_clock
 from diastole.dsa.cost.technology import Technology
 from diastole.dsa.cost.technology_file import load_technology
+from diastole.dsa.encoding import encode
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.memories import memories
@@ -22,6 +23,7 @@ from diastole.dsa.program import Program
 from diastole.dsa.system import BUFFERS
 from diastole.rtl.names import DEFAULT_PREFIX, prefixed
 from diastole.sim.handoff.macros import macro_wrappers
+from diastole.sim.handoff.probe import experiments
 from diastole.sim.regions import Tensors, pack_inputs, pack_outputs
 from diastole.sim.timing import Timing, time_program
 from diastole.sim.verilator.memories import holders, stalled_slowdown, stated_memories
@@ -116,11 +118,8 @@ def software_files(
             **bundle.files(program, job.extra),
         }
         files |= {f"programs/{identifier}/{name}": data for name, data in own.items()}
-        image_bytes, setup_offset = len(own[bundle.IMAGE]), 0
-        if bundle.SETUP in own:
-            setup_offset = image_bytes + -image_bytes % registers.BASE_ALIGNMENT
-            image_bytes = setup_offset + len(own[bundle.SETUP])
-        sizes, timing = (image_bytes, *program.region_bytes), time_program(program)
+        code, setup_offset = image(program)
+        sizes, timing = (len(code), *program.region_bytes), time_program(program)
         exported.append(
             _Exported(
                 identifier,
@@ -134,18 +133,6 @@ def software_files(
             )
         )
 
-    templates = jinja2.Environment(
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    templates.filters |= {
-        "c_string": c_string,
-        "c_float": lambda value: f"{value:.8e}f",
-        "prefixed": lambda name: prefixed(name, prefix),
-        "element_bytes": lambda dtype: np.dtype(dtype).itemsize,
-    }
     facts = {
         "hardware": hardware,
         "programs": exported,
@@ -161,16 +148,45 @@ def software_files(
         "program_files": list(files),
         "system": stated_system(hardware),
         "srams": memories(hardware),
+        "experiments": experiments(hardware),
     }
-    for source in sorted(path for path in _HANDOFF.rglob("*") if path.is_file()):
-        name = source.relative_to(_HANDOFF).as_posix()
+    files |= rendered(_HANDOFF, facts, prefix)
+    for name in _SHARED_WITH_HARNESS:
+        files[f"testbench/{name}"] = (_TESTBENCH / name).read_bytes()
+    return files
+
+
+def rendered(folder: Path, facts: Mapping[str, Any], prefix: str) -> dict[str, str]:
+    """The files under `folder` by name, with `prefix` in their names and the templates filled."""
+    templates = jinja2.Environment(
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters |= {
+        "c_string": c_string,
+        "c_float": lambda value: f"{value:.8e}f",
+        "prefixed": lambda name: prefixed(name, prefix),
+        "element_bytes": lambda dtype: np.dtype(dtype).itemsize,
+    }
+    files = {}
+    for source in sorted(path for path in folder.rglob("*") if path.is_file()):
+        name = source.relative_to(folder).as_posix()
         text = prefixed(source.read_text(encoding="utf-8"), prefix)
         if source.suffix == ".jinja":
             name, text = name.removesuffix(".jinja"), templates.from_string(text).render(facts)
         files[name] = text
-    for name in _SHARED_WITH_HARNESS:
-        files[f"testbench/{name}"] = (_TESTBENCH / name).read_bytes()
     return files
+
+
+def image(program: Program) -> tuple[bytes, int]:
+    """The contents of a program's own buffer, and where its set-up starts in them, or else 0."""
+    code = encode(program)
+    if program.setup_program is None:
+        return code, 0
+    code += bytes(-len(code) % registers.BASE_ALIGNMENT)
+    return code + encode(program.setup_program), len(code)
 
 
 def identifiers(names: Iterable[str]) -> list[str]:

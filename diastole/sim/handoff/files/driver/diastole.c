@@ -146,7 +146,8 @@ diastole_result diastole_start(const diastole_device *device, const diastole_job
     result = admit(record, job, &needs_setup);
     if (result != DIASTOLE_OK) return result;
     disturb_others(record, job);
-#define DIASTOLE_SET(offset, value) set(device, offset, value);
+    /* A program with no predicted cycles, such as the probe's, runs as fast as the memory allows. */
+#define DIASTOLE_SET(offset, value) set(device, offset, job->program->cycles ? value : 0);
     DIASTOLE_SYSTEM_SETTINGS(DIASTOLE_SET)
     for (buffer = 0; buffer < DIASTOLE_BUFFERS; ++buffer) {
         const uint64_t address = job->buffers[buffer].address;

@@ -140,6 +140,27 @@ diastole_result diastole_abort(const diastole_device *device, uint32_t timeout);
 size_t diastole_quantize(const diastole_tensor *tensor, const float *reals, void *buffer);
 size_t diastole_dequantize(const diastole_tensor *tensor, const void *buffer, float *reals);
 
+/* A memory, as the accelerator's bus sees it. */
+typedef struct {
+    uint32_t latency_cycles;
+    uint32_t beat_ticks; /* The time of a beat, in 1/256 cycles. */
+    uint32_t burst_cycles;
+    int shared_bandwidth;
+} diastole_memory;
+
+#define DIASTOLE_PROBE_BYTES (3 * DIASTOLE_ALIGNMENT)
+#define DIASTOLE_SYSTEM_FILE_BYTES 320
+
+/* From diastole_probe.c. Times small programs in DIASTOLE_PROBE_BYTES of aligned, writable memory,
+ * which the processor sees at `scratch` and the bus at `address`. Like any job, it displaces what
+ * others keep on chip. It polls, so mask the interrupt meanwhile. */
+diastole_result diastole_probe(const diastole_device *device, void *scratch, uint64_t address,
+                               diastole_memory *memory);
+
+/* Writes the text of a file for `--system`, in which the memory `name` holds everything. At most
+ * 32 characters of the name count, and `text` has DIASTOLE_SYSTEM_FILE_BYTES. */
+void diastole_system_file(const diastole_memory *memory, const char *name, char *text);
+
 /* The cycles of the current or the last run. */
 uint64_t diastole_cycles(const diastole_device *device);
 

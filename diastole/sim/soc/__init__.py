@@ -1,0 +1,1 @@
+"""A RISC-V system on chip around the accelerator, simulated or for an FPGA board."""
