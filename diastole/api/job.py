@@ -156,6 +156,17 @@ class Job:
         self._outputs = outputs
         return runs[-1].cycles
 
+    def run_on_soc(self, log: Log) -> int:
+        """One run's cycles on the simulated SoC, once all values have been checked."""
+        from diastole.api import soc
+
+        outputs, calls = self._run_all(Session(self._executable, by_dsl=True))
+        runs = soc.simulate_calls(self._executable.program, [call.inputs for call in calls], log)
+        for number, (call, run) in enumerate(zip(calls, runs, strict=True)):
+            self.compare(run.outputs, call, number, "on the SoC")
+        self._outputs = outputs
+        return runs[-1].cycles
+
     def compare(self, found: Mapping[str, Array], call: Call, number: int, where: str) -> None:
         """Raise `MismatchError` unless the outputs of run `number` are those of `call`."""
         for output, expected in call.outputs.items():

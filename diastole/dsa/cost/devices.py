@@ -1,10 +1,11 @@
 """The FPGA parts that a machine can be fitted to."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from diastole.dsa.errors import UserError, suggestion
+from diastole.dsa.hardware import Hardware
 
 
 class Resources(NamedTuple):
@@ -35,6 +36,19 @@ class Device:
             if need > have
         ]
 
+    def wiring_excess(self, hardware: Hardware) -> str | None:
+        """A phrase if the scratchpad's crossbar is wider than any that is known to route."""
+        crossbar_bytes = hardware.banks * hardware.window_bytes
+        if self.family != ECP5 or crossbar_bytes <= MOST_CROSSBAR_BYTES:
+            return None
+        return (
+            f"banks x window_bytes is {crossbar_bytes}, and {MOST_CROSSBAR_BYTES} is known to route"
+        )
+
+
+MOST_CROSSBAR_BYTES = 64
+"""The most `banks * window_bytes` with which a machine is known to route on an ECP5."""
+SOC_CLOCK_MHZ = 50
 
 ECP5 = "ecp5"
 XC7 = "xc7"
@@ -66,10 +80,21 @@ class Board:
     soc: Resources
     """What the processor, the UART, the DRAM's controller and the bridge take."""
 
+    @property
+    def dram_system(self) -> str:
+        """The name of the memory system of its DRAM."""
+        return f"soc-{self.dram}"
+
+    @property
+    def room(self) -> Device:
+        """What the SoC leaves for the accelerator, as a device with the board's name."""
+        left = (have - taken for have, taken in zip(self.part.capacity, self.soc, strict=True))
+        return replace(self.part, name=self.name, capacity=Resources(*left))
+
 
 BOARDS: Mapping[str, Board] = {
-    board.name: board
-    for board in (
+    each.name: each
+    for each in (
         Board(
             "ulx3s",
             DEVICES["ecp5-85f"],
@@ -88,13 +113,25 @@ BOARDS: Mapping[str, Board] = {
 }
 
 
+def board(name: str) -> Board:
+    """The board called `name`. Case and punctuation do not matter."""
+    if _plain(name) not in BOARDS:
+        raise UserError(f"There is no SoC for a board {name!r}. Choose {' or '.join(BOARDS)}.")
+    return BOARDS[_plain(name)]
+
+
 def device(name: str) -> Device:
-    """The part called `name`, or with that part number. Case and punctuation do not matter."""
+    """The part called `name` or with that part number, or the room on a board of that name.
 
-    def plain(text: str) -> str:
-        return "".join(filter(str.isalnum, text.lower()))
-
+    Case and punctuation do not matter.
+    """
+    if _plain(name) in BOARDS:
+        return board(name).room
     for part in DEVICES.values():
-        if plain(name) == plain(part.name) or plain(name).startswith(plain(part.part_number)):
+        if _plain(name) == _plain(part.name) or _plain(name).startswith(_plain(part.part_number)):
             return part
     raise UserError(f"There is no device {name!r}. {suggestion(name.lower(), DEVICES)}")
+
+
+def _plain(text: str) -> str:
+    return "".join(filter(str.isalnum, text.lower()))

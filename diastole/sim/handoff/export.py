@@ -88,7 +88,7 @@ def export_files(
     """Everything needed to build the machine and to run `jobs` on it, by file name."""
     from diastole.rtl.verilog import generate  # Amaranth takes long to import.
 
-    hardware, technology = _machine(jobs), technology or load_technology()
+    hardware, technology = machine_of(jobs), technology or load_technology()
     files = software_files(jobs, prefix, check_clock(hardware, technology, clock_mhz))
     files["diastole_top.v"] = prefixed(generate(hardware), prefix)
     if technology.fabric is None:  # On an FPGA the behavioural wrappers infer block RAM.
@@ -96,7 +96,8 @@ def export_files(
     return files
 
 
-def _machine(jobs: Mapping[str, Job]) -> Hardware:
+def machine_of(jobs: Mapping[str, Job]) -> Hardware:
+    """The machine that all of `jobs` are compiled for."""
     machines = {job.program.hardware for job in jobs.values()}
     if len(machines) != 1:
         raise UserError("An export needs one or more programs, all compiled for the same hardware.")
@@ -107,7 +108,7 @@ def software_files(
     jobs: Mapping[str, Job], prefix: str = DEFAULT_PREFIX, clock_mhz: float = 100
 ) -> dict[str, str | bytes]:
     """All of an export but the Verilog."""
-    hardware = _machine(jobs)
+    hardware = machine_of(jobs)
     files: dict[str, str | bytes] = {}
     exported = []
     for identifier, job in zip(identifiers(jobs), jobs.values(), strict=True):

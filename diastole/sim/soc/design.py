@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-CLOCK_MHZ = 50
 BAUD_RATE = 1_000_000
 ROM_BYTES = 32 << 10
 STACK_BYTES = 4 << 10
 """The processor's own RAM, which the accelerator does not reach."""
 REGISTERS_ORIGIN = 0x8000_0000
 ON_CHIP = "ram"
-ORIGINS = {ON_CHIP: 0x2000_0000, "sdram": 0x4000_0000, "ddr3": 0x4000_0000}
+DRAM_BYTES = {"sdram": 32 << 20, "ddr3": 512 << 20}
+ORIGINS = {ON_CHIP: 0x2000_0000, **dict.fromkeys(DRAM_BYTES, 0x4000_0000)}
 """Where each kind of memory for the accelerator's buffers starts."""
 
 

@@ -8,16 +8,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from diastole.dsa.cost.devices import Board
+from diastole.dsa.cost.devices import SOC_CLOCK_MHZ, Board
 from diastole.dsa.errors import UserError, install_command
 from diastole.dsa.program import Slot
 from diastole.dsa.registers import BASE_ALIGNMENT
 from diastole.dsa.system import BUFFERS
 from diastole.rtl.names import DEFAULT_PREFIX
-from diastole.sim.handoff.export import Job, Scaling, identifiers, image, rendered
+from diastole.sim.handoff.export import Job, Scaling, identifiers, image, machine_of, rendered
 from diastole.sim.soc import design as soc_design
 from diastole.sim.soc.build import memory_file
-from diastole.sim.soc.design import ON_CHIP, ORIGINS, Design
+from diastole.sim.soc.design import DRAM_BYTES, ON_CHIP, ORIGINS, Design
 from diastole.sim.timing import time_program
 from diastole.sim.verilator.cache import Log, cache_folder, digest, provide
 from diastole.sim.verilator.processes import python_environment, run_all
@@ -26,6 +26,7 @@ FORMAT_VERSION = 1
 FOLDER = "soc"
 _HERE = Path(__file__).parent
 _PACKAGES = ("litex", "litedram", "litex-boards", "migen", "pythondata-cpu-vexriscv", "ziglang")
+_MOST_SIMULATED_BYTES = 256 << 20
 _PROBE_BYTES = 3 * BASE_ALIGNMENT
 
 
@@ -57,13 +58,16 @@ class Placement:
 
     def __init__(self, jobs: Mapping[str, Job]) -> None:
         self.jobs = dict(zip(identifiers(jobs), jobs.values(), strict=True))
+        self.hardware = machine_of(jobs)
         self.contents: dict[tuple[str, str], bytes] = {}
         self.sizes: dict[tuple[str, str], int] = {}
         for name, job in self.jobs.items():
             code = image(job.program)[0]
             self.contents |= {(name, "program"): code, (name, "constants"): job.program.constants}
             sizes = (len(code), *job.program.region_bytes)
-            self.sizes |= {(name, buffer): size for buffer, size in zip(BUFFERS, sizes, strict=True)}
+            self.sizes |= {
+                (name, buffer): size for buffer, size in zip(BUFFERS, sizes, strict=True)
+            }
         self.offsets: dict[tuple[str, str], int] = {}
         end = 0
         for key in sorted(self.sizes, key=lambda key: key not in self.contents):
@@ -92,7 +96,7 @@ def soc_files(
     }
     layout = _layout(placement, memory, board)
     if memory == ON_CHIP:
-        word_bytes = next(iter(placement.jobs.values())).program.hardware.bus_bytes
+        word_bytes = placement.hardware.bus_bytes
         files["soc_buffers.init"] = memory_file(placement.preloaded(), word_bytes)
     else:
         files |= {_upload(*key): contents for key, contents in placement.contents.items()}
@@ -105,8 +109,9 @@ def soc_files(
 
 def soc_for(placement: Placement, memory: str, board: Board | None, prefix: str) -> Design:
     """The SoC that holds the placed jobs."""
-    hardware = next(iter(placement.jobs.values())).program.hardware
-    ram_bytes = placement.size_bytes
+    hardware, ram_bytes = placement.hardware, placement.size_bytes
+    if ram_bytes > DRAM_BYTES.get(memory, _MOST_SIMULATED_BYTES):
+        raise UserError(f"The buffers take {ram_bytes:,} bytes, more than the SoC's {memory} has.")
     if board is None:  # A few sizes serve all programs, so that they share a simulator.
         ram_bytes = 1 << max(22, (ram_bytes - 1).bit_length())
     return Design(
@@ -150,7 +155,7 @@ def _layout(placement: Placement, memory: str, board: Board | None) -> dict[str,
         "export_id": int(digest(programs, *placement.contents.values())[:8], 16),
         "board": board.name if board else None,
         "nextpnr": board.nextpnr_options if board else (),
-        "clock_mhz": soc_design.CLOCK_MHZ,
+        "clock_mhz": SOC_CLOCK_MHZ,
         "baud_rate": soc_design.BAUD_RATE,
         "memory": memory,
         "probe_address": origin + placement.probe_offset,

@@ -21,14 +21,15 @@ from litex.soc.integration import export
 from litex.soc.integration.soc import SoCRegion
 from litex.soc.integration.soc_core import SoCCore
 from litex.soc.interconnect import axi
-from migen import ClockSignal, Instance, ResetSignal
+from migen import ClockSignal, Instance, ResetSignal, Signal
 
 from diastole.dsa import registers
+from diastole.dsa.cost.devices import SOC_CLOCK_MHZ
 from diastole.sim.soc import design as soc_design
 from diastole.sim.soc.bridge import add_bridge, block_ram
 from diastole.sim.soc.design import ON_CHIP, ORIGINS, Design
 
-_CLOCK_HZ = soc_design.CLOCK_MHZ * 1_000_000
+_CLOCK_HZ = SOC_CLOCK_MHZ * 1_000_000
 _DRAM_CHIPS = {"sdram": (modules.MT48LC16M16, "1:1"), "ddr3": (modules.MT41K256M16, "1:2")}
 _ADDRESS_SIGNALS = ("addr", "len", "size", "burst", "lock", "cache", "prot", "qos", "id")
 _CORE = {
@@ -87,9 +88,10 @@ def _add_accelerator(soc: Any, design: Design) -> None:
     region = SoCRegion(soc_design.REGISTERS_ORIGIN, 1 << registers.ADDRESS_BITS, cached=False)
     soc.bus.add_slave("accelerator", slave, region)
     soc.irq.add("accelerator")
-    interrupt = soc.irq.locs["accelerator"]
-    soc.add_constant("ACCELERATOR_IRQ", interrupt)
-    ports = {"i_clk": ClockSignal(), "i_rst": ResetSignal(), "o_irq": soc.cpu.interrupt[interrupt]}
+    interrupt = Signal()
+    soc.comb += soc.cpu.interrupt[soc.irq.locs["accelerator"]].eq(interrupt)
+    soc.add_constant("ACCELERATOR_IRQ", soc.irq.locs["accelerator"])
+    ports = {"i_clk": ClockSignal(), "i_rst": ResetSignal(), "o_irq": interrupt}
     master_signals = {"aw": _ADDRESS_SIGNALS, "w": ("data", "strb", "last"), "b": ("resp", "id")}
     master_signals |= {"ar": _ADDRESS_SIGNALS, "r": ("data", "resp", "last", "id")}
     slave_signals = {"aw": ("addr", "prot"), "w": ("data", "strb"), "b": ("resp",)}
@@ -118,14 +120,18 @@ def _add_accelerator(soc: Any, design: Design) -> None:
 def _write_headers(soc: Any, design: Design) -> None:
     stack = soc.bus.regions["main_ram" if design.memory == ON_CHIP else "sram"]
     headers = {
-        "csr.h": export.get_csr_header(soc.csr_regions, soc.constants, soc.mem_regions["csr"].origin),
+        "csr.h": export.get_csr_header(
+            soc.csr_regions, soc.constants, soc.mem_regions["csr"].origin
+        ),
         "soc.h": export.get_soc_header(soc.constants),
         "mem.h": export.get_mem_header(soc.mem_regions),
         "regions.ld": export.get_linker_regions({"rom": soc.bus.regions["rom"], "stack": stack}),
     }
     if design.memory != ON_CHIP:
         settings = soc.sdram.controller.settings
-        headers["sdram_phy.h"] = get_sdram_phy_c_header(settings.phy, settings.timing, settings.geom)
+        headers["sdram_phy.h"] = get_sdram_phy_c_header(
+            settings.phy, settings.timing, settings.geom
+        )
     folder = Path("firmware", "generated")
     folder.mkdir(parents=True)
     for name, text in headers.items():

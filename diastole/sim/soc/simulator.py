@@ -70,17 +70,21 @@ def running(jobs: Mapping[str, Job], memory: str, log: Log) -> Iterator[host.Soc
     placement = folder.Placement(jobs)
     programs = [job.program for job in jobs.values()]
     design = folder.soc_for(placement, memory, None, DEFAULT_PREFIX)
-    executable = simulator(design, cached_verilog(programs[0].hardware, log), log)
+    executable = simulator(design, cached_verilog(placement.hardware, log), log)
     longest = max(each.cycles + each.setup_cycles for each in map(time_program, programs))
     command = [str(executable), str(_START_CYCLES + _PATIENCE * longest)]
     with tempfile.TemporaryDirectory(prefix="diastole-") as root:
-        write_files(Path(root), software_files(jobs) | folder.soc_files(placement, memory, None, log))
+        write_files(
+            Path(root), software_files(jobs) | folder.soc_files(placement, memory, None, log)
+        )
         own = Path(root, folder.FOLDER)
         log("Building the firmware ...")
         try:
             build.build_firmware(own)
             log("Running on the SoC ...")
-            with started(command, cwd=own, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            with started(
+                command, cwd=own, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            ) as process:
                 soc = host.Soc(_Uart(process), own)
                 for name in placement.jobs:
                     soc.load(name)
