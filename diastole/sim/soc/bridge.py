@@ -2,7 +2,8 @@
 
 A memory offers a read port and a write port of LiteDRAM's native kind: a stream of commands, each
 for one word, and the words in the same order. A burst is cut into *pieces*, as wide as the narrower
-of the bus and a word, and each piece is one command. The accelerator never lowers RREADY or BREADY.
+of the bus and a word, and each piece is one command, except that reads share a wide word. The
+accelerator never lowers RREADY or BREADY.
 """
 
 from typing import Any
@@ -18,7 +19,10 @@ _PIECES_UNDER_WAY = 16
 def add_bridge(module: Any, axi: Any, read_port: Any, write_port: Any) -> None:
     """Serve `axi` from the two ports. Addresses wrap around at the memory's size."""
     piece_bytes = min(axi.data_width, read_port.data_width) // 8
-    _add_reads(module, axi, read_port, piece_bytes)
+    if read_port.data_width > axi.data_width:
+        _add_narrow_reads(module, axi, read_port)
+    else:
+        _add_reads(module, axi, read_port)
     _add_writes(module, axi, write_port, piece_bytes)
 
 
@@ -62,19 +66,48 @@ def _add_commands(
     return under_way
 
 
-def _add_reads(module: Any, axi: Any, port: Any, piece_bytes: int) -> None:
-    bits = 8 * piece_bytes
-    lanes = port.data_width // bits
-    pieces = _add_pieces(module, axi.ar, axi.data_width // 8, piece_bytes)
-    under_way = _add_commands(module, pieces, port, lanes, 1, []).source
-    beats = stream.Converter(bits, axi.data_width)
-    parts = Array(port.rdata.data[lane * bits : (lane + 1) * bits] for lane in range(lanes))
+def _add_narrow_reads(module: Any, axi: Any, port: Any) -> None:
+    """Beats that are narrower than a word share one command."""
+    bits, lanes = axi.data_width, port.data_width // axi.data_width
+    pieces = _add_pieces(module, axi.ar, bits // 8, bits // 8)
+    under_way = stream.SyncFIFO([("lane", log2_int(lanes))], _PIECES_UNDER_WAY * lanes)
+    words = stream.SyncFIFO([("data", port.data_width)], _PIECES_UNDER_WAY)
+    oldest, lane, requested = under_way.source, pieces.number[: log2_int(lanes)], Signal()
+    owed = Signal(max=_PIECES_UNDER_WAY + 1)  # Words that have been asked for and not used up.
+    asks, uses_up = port.cmd.valid & port.cmd.ready, words.source.valid & words.source.ready
+    parts = Array(words.source.data[n * bits : (n + 1) * bits] for n in range(lanes))
+    has_room = pieces.valid & under_way.sink.ready
+    module.submodules += under_way, words
+    module.comb += [
+        port.cmd.valid.eq(has_room & ~requested & (owed != _PIECES_UNDER_WAY)),
+        port.cmd.addr.eq(pieces.number >> log2_int(lanes)),
+        pieces.ready.eq(asks | (has_room & requested)),
+        under_way.sink.valid.eq(pieces.ready),
+        under_way.sink.lane.eq(lane),
+        under_way.sink.last.eq(pieces.last),
+        port.rdata.connect(words.sink),
+        oldest.ready.eq(words.source.valid),
+        words.source.ready.eq(oldest.valid & (oldest.last | (oldest.lane == lanes - 1))),
+    ]
+    module.sync += [
+        If(pieces.ready, requested.eq(~pieces.last & (lane != lanes - 1))),
+        owed.eq(owed + asks - uses_up),
+        axi.r.valid.eq(oldest.valid & words.source.valid),
+        axi.r.data.eq(parts[oldest.lane]),
+        axi.r.last.eq(oldest.last),
+    ]
+
+
+def _add_reads(module: Any, axi: Any, port: Any) -> None:
+    pieces = _add_pieces(module, axi.ar, axi.data_width // 8, port.data_width // 8)
+    under_way = _add_commands(module, pieces, port, 1, 1, []).source
+    beats = stream.Converter(port.data_width, axi.data_width)
     module.submodules += beats
     module.comb += [
         port.rdata.ready.eq(1),
         under_way.ready.eq(port.rdata.valid),
         beats.sink.valid.eq(port.rdata.valid),
-        beats.sink.data.eq(parts[under_way.lane]),
+        beats.sink.data.eq(port.rdata.data),
         beats.sink.last.eq(under_way.last),
         beats.source.ready.eq(1),
     ]
