@@ -50,7 +50,8 @@ def test_a_module_is_exported_for_inference_and_left_as_it_was(torch):
     module[1].running_mean += 0.3
     samples = torch.randn(4, 1, 3, 6, 6)
     workload = load_workload((module, samples[0]), calibrate=samples)
-    assert max(workload.layer_macs, key=workload.layer_macs.get).startswith("0/")
+    # The exporter folds the normalization into the convolution, which may take either's name.
+    assert max(workload.layer_macs, key=workload.layer_macs.get).startswith(("0/", "1/"))
     assert all(part.training for part in module.modules())
     actual = run(workload, {"input": samples[0].numpy()})["output"]
     assert relative_error(actual, module.eval()(samples[0]).detach()) < 0.03
