@@ -11,7 +11,6 @@ from diastole import dsl
 from diastole.compiler.importers.language import formats
 from diastole.compiler.importers.language.operators import (
     MOST_IN_PLANES,
-    Narrowed,
     Operators,
     in_planes,
     inverses,
@@ -47,17 +46,17 @@ class Attention:
         operators, sizes = self.operators, self.operators.sizes
         count, row = stream.shape[0], (sizes.cache_heads, sizes.head_width)
         # Reports give a whole loop the name of its first layer.
-        x = operators.narrowed(operators.normalized("attention_norm", stream, "layers"))
+        x = operators.normalized("attention_norm", stream, "layers")
         query = operators.dense("query", x, sizes.heads * sizes.head_width)
         key = operators.dense("key", x, row[0] * row[1])
         value = operators.dense("value", x, row[0] * row[1], dsl.i8)
         with dsl.layer("attention"):
-            queries = operators.narrowed(self._turned("queries", query))
+            queries = self._turned("queries", query)
             keys = dsl.reshape(self._turned("keys", key), (count, *row))
             new = KeysAndValues(dsl.transpose(keys, (1, 2, 0)), dsl.reshape(value, (count, *row)))
             scores = self._scores("scores", queries, (cache or new).keys, self.ceilings)
             own = (self._scores("own_score", queries, new.keys), new.values) if cache else None
-            attended = operators.narrowed(self._attended(scores, (cache or new).values, own))
+            attended = self._attended(scores, (cache or new).values, own)
         return operators.dense("mix", attended, sizes.width, dsl.i32, stream), new
 
     def _turned(self, name: str, x: dsl.Tensor) -> dsl.Tensor:
@@ -67,7 +66,7 @@ class Attention:
         count, heads, half = x.shape[0], sizes.cache_heads, sizes.head_width // halves
         sharers = x.shape[1] // (heads * sizes.head_width)
         x = dsl.reshape(x, (count, heads, sharers, halves, half))
-        multiplier = constants.tensor(f"{name}/multiplier", (heads, halves, half))
+        multiplier = constants.tensor(f"{name}/multiplier", x.shape[1:])
 
         def element(t: dsl.Axis, h: dsl.Axis, g: dsl.Axis, s: dsl.Axis, i: dsl.Axis) -> dsl.Value:
             value = x[t, h, g, s, i]
@@ -75,23 +74,24 @@ class Attention:
                 value = dsl.scale(value, turns[t, 0, i], formats.UNIT_BITS)
                 value += dsl.scale(x[t, h, g, 1 - s, i], turns[t, 1 + s, i], formats.UNIT_BITS)
             if name == "keys":
-                value -= constants.tensor("keys/middle", multiplier.shape)[h, s, i]
-            return dsl.scale(value, multiplier[h, s, i], constants.number(f"{name}/shift"))
+                value -= constants.tensor("keys/middle", multiplier.shape)[h, g, s, i]
+            return dsl.scale(value, multiplier[h, g, s, i], constants.number(f"{name}/shift"))
 
-        turned = dsl.compute(name, x.shape, dsl.i8 if name == "keys" else dsl.i16, element)
+        dtype = dsl.i8 if name == "keys" else self.operators.array_type
+        turned = dsl.compute(name, x.shape, dtype, element)
         return dsl.reshape(turned, (count, heads, sharers, sizes.head_width))
 
     def _scores(
-        self, name: str, queries: Narrowed, keys: dsl.Tensor, ceilings: dsl.Tensor | None = None
+        self, name: str, queries: dsl.Tensor, keys: dsl.Tensor, ceilings: dsl.Tensor | None = None
     ) -> dsl.Tensor:
         """`[heads, sharers, tokens, places]`."""
-        count, heads, sharers, channels = queries.tensor.shape
-        d, number = dsl.axis(channels, "d"), self.operators.constants.number
+        count, heads, sharers, channels = queries.shape
+        d, constants = dsl.axis(channels, "d"), self.operators.constants
+        multiplier = constants.tensor("scores/multiplier", (heads, sharers))
 
         def score(h: dsl.Axis, g: dsl.Axis, t: dsl.Axis, c: dsl.Axis) -> dsl.Value:
-            total = dsl.sum(queries.at(t, h, g, d) * keys[h, d, c], d, wrap=True)
-            factor = number("scores/multiplier"), number("scores/shift")
-            result = queries.rescaled(total, (t, h, g), *factor)
+            total = dsl.sum(in_planes(queries[t, h, g, d]) * keys[h, d, c], d, wrap=True)
+            result = dsl.scale(total, multiplier[h, g], constants.number("scores/shift"))
             return result if ceilings is None else dsl.minimum(result, ceilings[t, c])
 
         return dsl.compute(name, (heads, sharers, count, keys.shape[-1]), dsl.i16, score)
@@ -132,10 +132,10 @@ class Attention:
             if own and own_power is not None:
                 weighed += own_power[h, g, t, 0] * own[1][t, h, d]
             mean = dsl.scale(weighed, inverse[h, g, t], shifts[h, g, t])
-            multiplier = constants.tensor("attended/multiplier", (heads, channels))
-            return dsl.scale(mean, multiplier[h, d], constants.number("attended/shift"))
+            multiplier = constants.tensor("attended/multiplier", (heads, sharers, channels))
+            return dsl.scale(mean, multiplier[h, g, d], constants.number("attended/shift"))
 
-        attended = dsl.compute("attended", (count, heads, sharers, channels), dsl.i16, element)
+        attended = dsl.compute("attended", (count, heads, sharers, channels), dtype, element)
         return dsl.reshape(attended, (count, heads * sharers * channels))
 
 

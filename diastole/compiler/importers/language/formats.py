@@ -23,9 +23,9 @@ GATE_REACH = 10.0
 _GROUP, _SHORTEST_GROUP = 32, 16
 
 
-def group_size(precision: Precision, role: str, inputs: int) -> int | None:
+def group_size(precision: Precision, name: str, inputs: int) -> int | None:
     """How many 4-bit weights share a scale. None stands for int8, which the output layer keeps."""
-    if precision.weights == "int8" or role == "head":
+    if precision.weights == "int8" or name == "head":
         return None
     size = math.gcd(inputs, _GROUP)
     return size if size >= _SHORTEST_GROUP else inputs

@@ -1,10 +1,8 @@
 """The parts of a decoder in the DSL: normalization, matrices and the activation.
 
-A tensor is int16 on a calibrated scale. Where the array takes fewer bits than a tensor has, each
-row is narrowed by its own largest value, which the sums get back.
+A tensor has calibrated scales. The MLP's hidden values differ too much from token to token for
+that, so each row of them is narrowed by its own largest value, which the sums then get back.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,36 +22,13 @@ def in_planes(operand: dsl.Value) -> dsl.Value:
     return dsl.minimum(operand, MOST_IN_PLANES) if operand.bounds[1] > MOST_IN_PLANES else operand
 
 
-@dataclass(frozen=True)
-class Narrowed:
-    """An operand for the array. With `peaks`, a row's full range stands for its peak."""
-
-    tensor: dsl.Tensor
-    peaks: dsl.Tensor | None = None
-
-    def at(self, *place: dsl.Operand) -> dsl.Value:
-        return in_planes(self.tensor[place])
-
-    def rescaled(
-        self,
-        total: dsl.Value,
-        row: tuple[dsl.Axis, ...],
-        multiplier: dsl.Operand,
-        shift: dsl.Operand,
-    ) -> dsl.Value:
-        """A row's sum of products, as if it had not been narrowed, times a factor."""
-        if self.peaks is None:
-            return dsl.scale(total, multiplier, shift)
-        bits = 8 * self.tensor.dtype.size_bytes - 1
-        return dsl.scale(dsl.scale(total, multiplier, bits), self.peaks[row], shift)
-
-
 class Operators:
     """Those of the layers, or those around them, by which `constants` they read."""
 
     def __init__(self, sizes: Architecture, precision: Precision, constants: Constants) -> None:
         self.sizes, self.precision, self.constants = sizes, precision, constants
         self.array_type = dsl.i16 if precision.activations == "int16" else dsl.i8
+        self._operand_bits = 8 * self.array_type.size_bytes - 1
 
     def normalized(self, name: str, stream: dsl.Tensor, layer: str | None = None) -> dsl.Tensor:
         """RMS normalization. Rows differ a thousandfold, so each is first brought to 15 bits."""
@@ -85,42 +60,39 @@ class Operators:
             return dsl.compute(
                 name,
                 stream.shape,
-                dsl.i16,
+                self.array_type,
                 lambda t, i: dsl.scale(dsl.scale(x[t, i], inverse[t], shifts[t]), gain[i], shift),
             )
 
-    def narrowed(self, x: dsl.Tensor) -> Narrowed:
-        """`x` in the type that the array takes."""
-        if x.dtype is self.array_type:
-            return Narrowed(x)
-        name, c = f"{x.node.name}/narrowed", dsl.axis(x.shape[-1], "c")
-        bits = 8 * self.array_type.size_bytes - 1
-        with dsl.layer(x.node.layer):
-            # A little is added, so that the largest value does not saturate.
-            peaks = dsl.compute(
-                f"{name}/peak",
-                x.shape[:-1],
-                dsl.i32,
-                lambda *row: dsl.scale(dsl.max(abs(x[(*row, c)]), c), 129, 7) + 1,
-            )
-            inverse, shifts = inverses(name, peaks, bits)
-            tensor = dsl.compute(
-                name,
-                x.shape,
-                self.array_type,
-                lambda *at: dsl.scale(x[at], inverse[at[:-1]], shifts[at[:-1]]),
-            )
-        return Narrowed(tensor, peaks)
+    def _narrowed(self, x: dsl.Tensor) -> tuple[dsl.Tensor, dsl.Tensor]:
+        """`x` in the type that the array takes, and what each row's full range stands for."""
+        c = dsl.axis(x.shape[1], "c")
+        # A little is added, so that the largest value does not saturate.
+        peaks = dsl.compute(
+            "hidden/peak",
+            x.shape[:1],
+            dsl.i32,
+            lambda t: dsl.scale(dsl.max(abs(x[t, c]), c), 129, 7) + 1,
+        )
+        inverse, shifts = inverses("hidden", peaks, self._operand_bits)
+        narrowed = dsl.compute(
+            "hidden/narrowed",
+            x.shape,
+            self.array_type,
+            lambda t, i: dsl.scale(x[t, i], inverse[t], shifts[t]),
+        )
+        return narrowed, peaks
 
     def dense(
         self,
         name: str,
-        x: Narrowed,
+        x: dsl.Tensor,
         outputs: int,
         dtype: dsl.DType = dsl.i16,
         onto: dsl.Tensor | None = None,
+        peaks: dsl.Tensor | None = None,
     ) -> dsl.Tensor:
-        """`x` times the matrix `name`, added `onto` the stream if that is given."""
+        """`x` times the matrix `name`, added `onto` the stream. `peaks` undo a narrowing."""
         constants = self.constants
         with dsl.layer(name):
             sums = self._sums(name, x, outputs)
@@ -128,15 +100,19 @@ class Operators:
             shift = constants.number(f"{name}/shift")
 
             def element(t: dsl.Axis, n: dsl.Axis) -> dsl.Value:
-                result = x.rescaled(sums[t, n], (t,), multiplier[n], shift)
+                if peaks is None:
+                    result = dsl.scale(sums[t, n], multiplier[n], shift)
+                else:
+                    result = dsl.scale(sums[t, n], multiplier[n], self._operand_bits)
+                    result = dsl.scale(result, peaks[t], shift)
                 if name in self.sizes.biased:
                     result += constants.tensor(f"{name}/bias", (outputs,), dsl.i32)[n]
                 return result if onto is None else result + onto[t, n]
 
             return dsl.compute(name, sums.shape, dtype, element)
 
-    def _sums(self, name: str, x: Narrowed, outputs: int) -> dsl.Tensor:
-        count, inputs = x.tensor.shape
+    def _sums(self, name: str, x: dsl.Tensor, outputs: int) -> dsl.Tensor:
+        count, inputs = x.shape
         group = formats.group_size(self.precision, name, inputs)
         bounds = (-8, 7) if group else None
         weights = self.constants.tensor(f"{name}/weights", (inputs, outputs), dsl.i8, bounds)
@@ -146,7 +122,7 @@ class Operators:
                 f"{name}/sums",
                 (count, outputs),
                 dsl.i32,
-                lambda t, n: dsl.sum(x.at(t, k) * weights[k, n], k, wrap=True),
+                lambda t, n: dsl.sum(in_planes(x[t, k]) * weights[k, n], k, wrap=True),
             )
         groups = inputs // group
         scales = self.constants.tensor(f"{name}/group_scales", (groups, outputs), dsl.i8)
@@ -155,7 +131,7 @@ class Operators:
             (count, groups, outputs),
             dsl.i32,
             lambda t, g, n: dsl.sum(
-                x.at(t, g * group + k) * weights[g * group + k, n], k, wrap=True
+                in_planes(x[t, g * group + k]) * weights[g * group + k, n], k, wrap=True
             ),
         )
         g = dsl.axis(groups, "g")
@@ -170,7 +146,7 @@ class Operators:
 
     def mlp(self, stream: dsl.Tensor) -> dsl.Tensor:
         sizes, number = self.sizes, self.constants.number
-        x = self.narrowed(self.normalized("mlp_norm", stream))
+        x = self.normalized("mlp_norm", stream)
         gate = self.dense("gate", x, sizes.hidden_width)
         to_place = number("place/multiplier"), number("place/shift")
         shift = number("hidden/shift")
@@ -192,7 +168,9 @@ class Operators:
         else:
             with dsl.layer("gate"):
                 hidden = dsl.elementwise("hidden", wide, lambda g: activated(g, shift), gate)
-        return self.dense("down", self.narrowed(hidden), sizes.width, dsl.i32, stream)
+        with dsl.layer("down"):
+            narrowed, peaks = self._narrowed(hidden)
+        return self.dense("down", narrowed, sizes.width, dsl.i32, stream, peaks)
 
     def _share(self, gate: dsl.Value, multiplier: dsl.Operand, shift: dsl.Operand) -> dsl.Value:
         """The part of `gate` that the activation passes. For int16, between a table's entries."""

@@ -43,7 +43,7 @@ class Step:
                 stream = dsl.compute(
                     "last", (1, sizes.width), dsl.i32, lambda _, i: self._stream[self._count - 1, i]
                 )
-        x = operators.narrowed(operators.normalized("final_norm", stream))
+        x = operators.normalized("final_norm", stream)
         logits = operators.dense("head", x, sizes.vocabulary)
         v, rows = dsl.axis(sizes.vocabulary, "v"), logits.shape[:1]
         with dsl.layer("top_token"):

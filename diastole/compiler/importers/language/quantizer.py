@@ -17,7 +17,7 @@ _INT16_STEPS = 1 << 14
 """The steps that the largest value seen gets: half of int16."""
 _HIDDEN_STEPS = 1 << 24
 _STREAM_STEPS = 1 << 28
-_CACHE_STEPS = 112
+_INT8_STEPS = 112
 _MOST_MOMENTS = 8192
 """A matrix with more inputs is rounded without error feedback, for its memory."""
 _TINY = 1e-12
@@ -47,14 +47,17 @@ def _moments(x: Reals) -> Reals | None:
     return np.asarray(rows.T @ rows)
 
 
-def _cache_steps(reach: Reals) -> Reals:
-    return np.maximum(reach, _peak(reach) / 64) / _CACHE_STEPS
+def _floored(reach: Reals) -> Reals:
+    """A channel that the calibration barely moved gets some room all the same."""
+    return np.maximum(reach, _peak(reach) / 64)
 
 
 class _Quantizer:
     def __init__(self, model: FloatModel, precision: Precision, context: int) -> None:
         self._model, self._sizes = model, model.architecture
         self._precision, self._context = precision, context
+        self._is_wide = precision.activations == "int16"
+        self._operand_steps = _INT16_STEPS if self._is_wide else _INT8_STEPS
         self._integers: dict[str, npt.NDArray[Any]] = {}
         self._into_stream: list[tuple[str, Reals, Reals]] = []
         """The name, steps and bias of what is added to the stream, whose own step comes last."""
@@ -95,11 +98,11 @@ class _Quantizer:
         return _peak(table)
 
     def _attention(self, layer: str, trace: Trace) -> None:
-        sizes, x = self._sizes, trace.inputs["query"]
-        step = self._normalization(f"{layer}/attention_norm", trace.block.attention_gain, x)
-        sums = self._matrices(layer, trace, ("query", "key", "value"), step)
+        sizes = self._sizes
+        inputs, sums = self._matrices(layer, trace, ("query", "key", "value"))
+        self._normalization(f"{layer}/attention_norm", trace.block.attention_gain, inputs)
         steps = {role: _peak(trace.outputs[role]) / _INT16_STEPS for role in ("query", "key")}
-        value_steps = _cache_steps(np.abs(trace.outputs["value"]).max((0, 1)))
+        value_steps = _floored(np.abs(trace.outputs["value"]).max((0, 1))) / _INT8_STEPS
         for role, result_step in {**steps, "value": value_steps}.items():
             bias = trace.block.matrices[role].bias
             self._rescaling(f"{layer}/{role}", sums[role], bias, result_step)
@@ -108,20 +111,21 @@ class _Quantizer:
         # keys' steps, so that every channel of the cache can have its own.
         keys = self._at_any_position(trace.outputs["key"])
         low, high = keys.min((0, 2, 3)), keys.max((0, 2, 3))
-        key_steps = _cache_steps((high - low) / 2)
+        key_steps = _floored((high - low) / 2) / _INT8_STEPS
         middle = np.rint((low + high) / 2 / steps["key"])
         self._integers[f"{layer}/keys/middle"] = middle.astype(np.int16)
         self._factors(f"{layer}/keys", steps["key"] / key_steps)
         queries = self._at_any_position(trace.outputs["query"]) * key_steps[:, None, None]
-        query_step = _peak(queries) / _INT16_STEPS
-        self._factors(f"{layer}/queries", steps["query"] * key_steps / query_step)
-        octaves = query_step / math.sqrt(sizes.head_width) / math.log(2)
-        self._factors(f"{layer}/scores", np.asarray(octaves * 2**formats.SCORE_BITS))
+        query_steps = np.maximum(np.abs(queries).max((0, 3, 4)), _TINY) / self._operand_steps
+        factors = steps["query"] * key_steps[:, None] / query_steps[..., None]
+        self._factors(f"{layer}/queries", factors)
+        octaves = query_steps / math.sqrt(sizes.head_width) / math.log(2)
+        self._factors(f"{layer}/scores", octaves * 2**formats.SCORE_BITS)
 
-        attended_steps = value_steps / 2**formats.ATTENDED_BITS
-        step = _peak(attended_steps)
-        self._factors(f"{layer}/attended", attended_steps / step)
-        self._added_to_stream(layer, trace, "mix", step)
+        inputs, sums = self._matrices(layer, trace, ("mix",))
+        means = value_steps.reshape(sizes.cache_heads, 1, -1) / 2**formats.ATTENDED_BITS
+        self._factors(f"{layer}/attended", means / inputs.reshape(factors.shape))
+        self._into_stream.append((f"{layer}/mix", sums["mix"], trace.block.matrices["mix"].bias))
 
     def _at_any_position(self, x: Reals) -> Reals:
         """By head, as they were and at other places in the context, since RoPE turns them."""
@@ -131,53 +135,62 @@ class _Quantizer:
 
     def _mlp(self, layer: str, trace: Trace) -> None:
         roles = ("gate", "up") if self._sizes.gated else ("gate",)
-        step = self._normalization(f"{layer}/mlp_norm", trace.block.mlp_gain, trace.inputs["gate"])
+        inputs, sums = self._matrices(layer, trace, roles)
+        self._normalization(f"{layer}/mlp_norm", trace.block.mlp_gain, inputs)
         steps = {role: _peak(trace.outputs[role]) / _INT16_STEPS for role in roles}
-        for role, sums in self._matrices(layer, trace, roles, step).items():
-            self._rescaling(f"{layer}/{role}", sums, trace.block.matrices[role].bias, steps[role])
-        is_wide = self._precision.activations == "int16"
-        places = 2**15 if is_wide else 2**7
+        for role in roles:
+            bias = trace.block.matrices[role].bias
+            self._rescaling(f"{layer}/{role}", sums[role], bias, steps[role])
+        places = 2**15 if self._is_wide else 2**7
         self._factors(f"{layer}/place", np.asarray(steps["gate"] / formats.GATE_REACH * places))
         # The product's step is a power of two times the steps of its factors, so a shift gives it.
         finest = math.prod(steps.values()) / (1 if self._sizes.gated else 2**formats.UNIT_BITS)
-        most = _HIDDEN_STEPS if is_wide else _INT16_STEPS
+        most = _HIDDEN_STEPS if self._is_wide else _INT16_STEPS
         shift = max(math.ceil(math.log2(_peak(trace.inputs["down"]) / most / finest)), 1)
         self._integers[f"{layer}/hidden/shift"] = np.asarray(shift)
-        self._added_to_stream(layer, trace, "down", finest * 2**shift)
+        down, moments = trace.block.matrices["down"], _moments(trace.inputs["down"])
+        weight_steps = self._weights(f"{layer}/down", down.weights, moments)
+        self._into_stream.append((f"{layer}/down", weight_steps * finest * 2**shift, down.bias))
 
     def _head(self, x: Reals) -> float:
         head = self._model.head()
-        step = self._normalization("final_norm", self._model.final_gain, x)
+        inputs = self._input_steps(x, [head])
+        self._normalization("final_norm", self._model.final_gain, inputs)
         logit_step = _peak(head(x[0])) / (_INT16_STEPS / 2)
-        steps = self._weights("head", "head", head, _moments(x))
-        self._rescaling("head", steps * step, head.bias, logit_step)
+        steps = self._weights("head", head.weights * inputs, _moments(x / inputs))
+        self._rescaling("head", steps, head.bias, logit_step)
         return logit_step
 
-    def _normalization(self, name: str, gain: Reals, result: Reals) -> float:
-        """Gives the step of the result."""
-        width, step = self._sizes.width, _peak(result) / _INT16_STEPS
+    def _normalization(self, name: str, gain: Reals, result_steps: Reals) -> None:
+        width = self._sizes.width
         unit = math.sqrt(width / 2 ** formats.square_shift(width)) / 2**formats.NORMALIZED_BITS
-        self._factors(name, gain * (unit / step))
-        return step
-
-    def _added_to_stream(self, layer: str, trace: Trace, role: str, input_step: float) -> None:
-        steps = self._matrices(layer, trace, (role,), input_step)[role]
-        self._into_stream.append((f"{layer}/{role}", steps, trace.block.matrices[role].bias))
+        self._factors(name, gain * unit / result_steps)
 
     def _matrices(
-        self, layer: str, trace: Trace, roles: tuple[str, ...], input_step: float
-    ) -> dict[str, Reals]:
-        """Round matrices that have the same input. Gives the steps of their sums."""
-        moments, matrices = _moments(trace.inputs[roles[0]]), trace.block.matrices
-        return {
-            role: self._weights(f"{layer}/{role}", role, matrices[role], moments) * input_step
+        self, layer: str, trace: Trace, roles: tuple[str, ...]
+    ) -> tuple[Reals, dict[str, Reals]]:
+        """Round matrices that have one input. Gives the steps of that, and of each one's sums."""
+        x, matrices = trace.inputs[roles[0]], trace.block.matrices
+        steps = self._input_steps(x, [matrices[role] for role in roles])
+        moments = _moments(x / steps)
+        return steps, {
+            role: self._weights(f"{layer}/{role}", matrices[role].weights * steps, moments)
             for role in roles
         }
 
-    def _weights(self, name: str, role: str, dense: Dense, moments: Reals | None) -> Reals:
+    def _input_steps(self, x: Reals, readers: list[Dense]) -> Reals:
+        """By channel. In int8, the weights take on half of an outlier, as in SmoothQuant."""
+        reach = _floored(np.abs(x).max((0, 1)))
+        shares = np.ones_like(reach)
+        if not self._is_wide:
+            weights = np.max([np.abs(dense.weights).max(0) for dense in readers], 0)
+            shares = np.sqrt(reach / _floored(weights))
+        return shares * (_peak(reach / shares) / self._operand_steps)
+
+    def _weights(self, name: str, weights: Reals, moments: Reals | None) -> Reals:
         """Gives the step of each output's weights."""
-        group = formats.group_size(self._precision, role, dense.weights.shape[1])
-        integers, scales = round_weights(dense.weights, 4 if group else 8, group, moments)
+        group = formats.group_size(self._precision, name, weights.shape[1])
+        integers, scales = round_weights(weights, 4 if group else 8, group, moments)
         self._integers[f"{name}/weights"] = np.ascontiguousarray(integers.T)
         if not group:
             return scales[:, 0].astype(np.float64)
