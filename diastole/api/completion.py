@@ -18,7 +18,7 @@ from diastole.dsa.errors import MismatchError, UserError, suggestion
 from diastole.loop.study import ENGINES, check_whole
 
 DEFAULT_TOKENS = 32
-_OWN_TEXT = Path(importer.__file__).with_name("calibration.txt")
+OWN_TEXT = Path(importer.__file__).with_name("calibration.txt")
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Generation:
             "device": device,
             "clock_mhz": clock_mhz,
         }
-        importing = {"context": room, "calibrate": calibrate or _OWN_TEXT, **precision}
+        importing = {"context": room, "calibrate": calibrate or OWN_TEXT, **precision}
         self._compiled = compile(
             model,
             hardware,

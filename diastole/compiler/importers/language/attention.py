@@ -127,12 +127,13 @@ class Attention:
         totals = dsl.compute("total_power", rows, dsl.i32, total)
         inverse, shifts = inverses("total_power", totals, formats.ATTENDED_BITS)
 
+        multiplier = constants.tensor("attended/multiplier", (heads, sharers, channels))
+
         def element(t: dsl.Axis, h: dsl.Axis, g: dsl.Axis, d: dsl.Axis) -> dsl.Value:
             weighed = dsl.sum(in_planes(powers[h, g, t, c]) * values[c, h, d], c, wrap=True)
             if own and own_power is not None:
                 weighed += own_power[h, g, t, 0] * own[1][t, h, d]
             mean = dsl.scale(weighed, inverse[h, g, t], shifts[h, g, t])
-            multiplier = constants.tensor("attended/multiplier", (heads, sharers, channels))
             return dsl.scale(mean, multiplier[h, g, d], constants.number("attended/shift"))
 
         attended = dsl.compute("attended", (count, heads, sharers, channels), dtype, element)

@@ -20,15 +20,15 @@ GROUP_SHIFT = 3
 """4-bit weights times their group's int8 scale are shifted by this, to the size of int8 ones."""
 GATE_REACH = 10.0
 """The activation's table spans this far each way. Beyond, it passes all or nothing."""
-_GROUP, _SHORTEST_GROUP = 32, 16
+GROUP, SHORTEST_GROUP = 32, 16
 
 
 def group_size(precision: Precision, name: str, inputs: int) -> int | None:
     """How many 4-bit weights share a scale. None stands for int8, which the output layer keeps."""
     if precision.weights == "int8" or name == "head":
         return None
-    size = math.gcd(inputs, _GROUP)
-    return size if size >= _SHORTEST_GROUP else inputs
+    size = math.gcd(inputs, GROUP)
+    return size if size >= SHORTEST_GROUP else inputs
 
 
 def square_shift(width: int) -> int:

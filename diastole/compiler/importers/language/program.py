@@ -79,7 +79,7 @@ class Step:
         sizes, row = self._sizes, (self._sizes.cache_heads, self._sizes.head_width)
         keys = dsl.state("keys", (sizes.layers, *row, self._context), dsl.i8)
         values = dsl.state("values", (sizes.layers, self._context, *row), dsl.i8)
-        constants = LayerConstants(self._constants, sizes.layers)
+        constants = LayerConstants(self._constants, sizes)
         operators = Operators(sizes, self._operators.precision, constants)
         with dsl.layer("embedding"):
             attention = Attention(operators, self._mask(), self._rotations())
