@@ -26,14 +26,18 @@ class Transfers:
         around, address = tile.around(number), buffer.address
         loops: tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
         coded_beats = None
+        outer_moves = [size(move) for move in operand.moves]
         if operand.packed:
-            (home, _, coded_beats), blocks = self._packed.get(number) or self._pack(number)
+            stored, blocks = self._packed.get(number) or self._pack(number)
+            home, stride_bytes, coded_beats = stored
             start = home.offset + sum(
                 tile.starts[loop] // tile.tiling.tiles[loop] * stride
                 for loop, stride in blocks.items()
             )
             moves = [blocks.get(loop, 0) for loop in tile.repeating]
             run, loops = shape.size, _NO_LOOPS
+            step_bytes = stride_bytes * math.prod(tile.tiling.trips[loop] for loop in blocks)
+            outer_moves = [step_bytes if move else 0 for move in operand.moves]
         else:
             home, extents = (
                 self.memory.home(operand.tensor),
@@ -55,7 +59,6 @@ class Transfers:
                 padded([size(side.stride) for side in sides], isa.TRANSFER_LOOPS),
                 padded([size(side.pitch) for side in sides], isa.TRANSFER_LOOPS),
             )
-        outer_moves = [size(move) for move in operand.moves]
         offset, register = tile.assembler.offset(start, moves, outer_moves)
         place = isa.Place(address, buffer.first_bank, buffer.bank_count, 0, buffer.phase)
         taken = beats(size(run), start, [*loops[1], *moves, *outer_moves], tile.hardware.bus_bytes)
@@ -73,9 +76,10 @@ class Transfers:
         block = aligned(tiling.buffer_bytes[number], tile.hardware.bus_bytes)
         trips = [tiling.trips[loop] for loop in tiles]
         contiguous = tile.planner.contiguous(number)
+        steps = math.prod(counter.extent for counter in operand.ref.moves) if operand.ref else 1
         blocks = self.memory.blocks(
             layout_key(nest, operand, contiguous, tiles),
-            math.prod(trips),
+            math.prod(trips) * steps,
             block,
             functools.partial(tiled_constant, nest, operand, contiguous, tiles, block),
             operand.tensor,

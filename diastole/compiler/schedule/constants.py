@@ -1,5 +1,6 @@
 """A constant operand's bytes: in blocks, a tile each, or whole."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple
@@ -55,7 +56,7 @@ def layout_key(
     )
     cuts = tuple((loops.index(loop), size) for loop, size in tiles.items())
     paired = operand.nibbles and loops.index(operand.nibbles.depth)
-    return ref.tensor, ref.flat.offset, operand.bits, paired, walks, cuts
+    return ref.tensor, ref.flat.offset, tuple(ref.moves.values()), operand.bits, paired, walks, cuts
 
 
 def tiled_constant(
@@ -65,9 +66,18 @@ def tiled_constant(
     tiles: Mapping[int, int],
     block_bytes: int,
 ) -> ir.Array:
-    """A constant as one block per tile. `tiles` has the tiled loops' sizes, outermost first."""
+    """A constant as one block per tile. `tiles` has the tiled loops' sizes, outermost first.
+
+    One that moves with a loop has all blocks of the first step, then those of the next.
+    """
     if operand.ref is None:
         raise RuntimeError(f"compiler bug: {operand.name!r} is not a packed constant")
+    for counter in operand.ref.moves:
+        refs = (operand.ref.substitute({counter: ir.Index((), n)}) for n in range(counter.extent))
+        steps = (dataclasses.replace(operand, ref=ref) for ref in refs)
+        return np.concatenate(
+            [tiled_constant(nest, step, contiguous, tiles, block_bytes) for step in steps]
+        )
     loops = footprint.packed_order(operand, contiguous)
     axes = [axis for loop in loops for axis in nest.loops[loop].axes[::-1]]
     extents = [nest.loops[loop].extent for loop in loops]

@@ -63,7 +63,8 @@ def _bundles(residency: Residency, segment: int) -> Iterator[Bundle]:
         by_use: dict[Use, dict[int, Whole]] = {}
         for number, operand in enumerate(nest.operands):
             in_reach = not (operand.rows or operand.tensor in outline.margins)
-            if isinstance(operand.tensor, ir.Constant) and in_reach:
+            by_step = operand.packed and operand.moves
+            if isinstance(operand.tensor, ir.Constant) and in_reach and not by_step:
                 whole = whole_constant(nest, number, residency.hardware)
                 by_use.setdefault(operand.use, {})[number] = whole
         for use, constants in by_use.items():
