@@ -13,7 +13,6 @@ from diastole.compiler.importers.language.operators import (
     MOST_IN_PLANES,
     Operators,
     in_planes,
-    inverses,
 )
 
 
@@ -125,7 +124,14 @@ class Attention:
             return others if own_power is None else others + own_power[(*row, 0)]
 
         totals = dsl.compute("total_power", rows, dsl.i32, total)
-        inverse, shifts = inverses("total_power", totals, formats.ATTENDED_BITS)
+        # A total is at least the peak's own power, so its inverse fits with this many bits.
+        bits = 30 + self.operators.operand_bits
+
+        def inverse_of(total: dsl.Value) -> dsl.Value:
+            multiplier, shift = dsl.reciprocal(total)
+            return dsl.scale(multiplier, 1 << 30, shift - (bits - 30))
+
+        inverse = dsl.elementwise("inverse_total", dsl.i32, inverse_of, totals)
 
         multiplier = constants.tensor("attended/multiplier", (heads, sharers, channels))
 
@@ -133,7 +139,7 @@ class Attention:
             weighed = dsl.sum(in_planes(powers[h, g, t, c]) * values[c, h, d], c, wrap=True)
             if own and own_power is not None:
                 weighed += own_power[h, g, t, 0] * own[1][t, h, d]
-            mean = dsl.scale(weighed, inverse[h, g, t], shifts[h, g, t])
+            mean = dsl.scale(weighed, inverse[h, g, t], bits - formats.ATTENDED_BITS)
             return dsl.scale(mean, multiplier[h, g, d], constants.number("attended/shift"))
 
         attended = dsl.compute("attended", (count, heads, sharers, channels), dtype, element)

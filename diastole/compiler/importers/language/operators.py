@@ -14,6 +14,7 @@ from diastole.compiler.importers.language.architecture import Architecture
 from diastole.compiler.importers.language.constants import Constants
 from diastole.compiler.importers.language.float_model import gate_share
 
+_INVERSE_BITS = 30
 MOST_IN_PLANES = 127 * 256 + 127
 """The most that two signed bytes make. More would cost the array an offset in every sum."""
 
@@ -28,7 +29,7 @@ class Operators:
     def __init__(self, sizes: Architecture, precision: Precision, constants: Constants) -> None:
         self.sizes, self.precision, self.constants = sizes, precision, constants
         self.array_type = dsl.i16 if precision.activations == "int16" else dsl.i8
-        self._operand_bits = 8 * self.array_type.size_bytes - 1
+        self.operand_bits = 8 * self.array_type.size_bytes - 1
 
     def normalized(self, name: str, stream: dsl.Tensor, layer: str | None = None) -> dsl.Tensor:
         """RMS normalization. Rows differ a thousandfold, so each is first brought to 15 bits."""
@@ -45,6 +46,9 @@ class Operators:
             total = dsl.sum(dsl.scale(x[t, c], x[t, c], drop), c, wrap=True)
             return total + dsl.scale(floor, floor * width, drop)
 
+        def inverse_root(total: dsl.Value) -> dsl.Value:
+            return dsl.scale(1 << _INVERSE_BITS, *dsl.reciprocal_sqrt(total))
+
         with dsl.layer(layer or name):
             bits = dsl.compute(f"{name}/bits", (count,), dsl.i8, row_bits)
             x = dsl.compute(
@@ -54,14 +58,18 @@ class Operators:
                 lambda t, i: dsl.scale(stream[t, i], 1 << 15, bits[t]),
             )
             totals = dsl.compute(f"{name}/squares", (count,), dsl.i32, squares)
-            inverse, shifts = inverses(name, totals, formats.NORMALIZED_BITS, root=True)
+            inverse = dsl.elementwise(f"{name}/inverse", dsl.i32, inverse_root, totals)
             gain = self.constants.tensor(f"{name}/multiplier", (width,))
             shift = self.constants.number(f"{name}/shift")
             return dsl.compute(
                 name,
                 stream.shape,
                 self.array_type,
-                lambda t, i: dsl.scale(dsl.scale(x[t, i], inverse[t], shifts[t]), gain[i], shift),
+                lambda t, i: dsl.scale(
+                    dsl.scale(x[t, i], inverse[t], _INVERSE_BITS - formats.NORMALIZED_BITS),
+                    gain[i],
+                    shift,
+                ),
             )
 
     def _narrowed(self, x: dsl.Tensor) -> tuple[dsl.Tensor, dsl.Tensor]:
@@ -74,7 +82,10 @@ class Operators:
             dsl.i32,
             lambda t: dsl.scale(dsl.max(abs(x[t, c]), c), 129, 7) + 1,
         )
-        inverse, shifts = inverses("hidden", peaks, self._operand_bits)
+        inverse = dsl.elementwise("hidden/inverse", dsl.i32, lambda p: dsl.reciprocal(p)[0], peaks)
+        shifts = dsl.elementwise(
+            "hidden/shift", dsl.i8, lambda p: dsl.reciprocal(p)[1] - self.operand_bits, peaks
+        )
         narrowed = dsl.compute(
             "hidden/narrowed",
             x.shape,
@@ -103,7 +114,7 @@ class Operators:
                 if peaks is None:
                     result = dsl.scale(sums[t, n], multiplier[n], shift)
                 else:
-                    result = dsl.scale(sums[t, n], multiplier[n], self._operand_bits)
+                    result = dsl.scale(sums[t, n], multiplier[n], self.operand_bits)
                     result = dsl.scale(result, peaks[t], shift)
                 if name in self.sizes.biased:
                     result += constants.tensor(f"{name}/bias", (outputs,), dsl.i32)[n]
@@ -181,16 +192,3 @@ class Operators:
         if self.array_type is dsl.i8:
             return dsl.lookup(knots[:-1], dsl.scale(gate, multiplier, shift), -128)
         return between(knots, dsl.scale(gate, multiplier, shift), -128)
-
-
-def inverses(
-    name: str, rows: dsl.Tensor, fraction_bits: int, *, root: bool = False
-) -> tuple[dsl.Tensor, dsl.Tensor]:
-    """The multipliers and shifts that divide by each of `rows`, or by its square root."""
-    inverse = dsl.reciprocal_sqrt if root else dsl.reciprocal
-    return (
-        dsl.elementwise(f"{name}/inverse", dsl.i32, lambda row: inverse(row)[0], rows),
-        dsl.elementwise(
-            f"{name}/inverse_shift", dsl.i8, lambda row: inverse(row)[1] - fraction_bits, rows
-        ),
-    )
