@@ -149,7 +149,7 @@ def kernels(_: Path) -> None:
 def switches(shared: Path) -> None:
     print(f"| Workload | {' | '.join(SWITCHES)} |")
     print(f"|---|{'--:|' * len(SWITCHES)}")
-    cases = [(workload.name, workload, "ref16") for workload, _ in _networks()]
+    cases = [("resnet18", build("resnet18"), "ref16")]
     cases += [(model.name, model.workload, "edge16") for model in peers.vela_models(shared)]
     for name, workload, machine in cases:
         base, *others = (
