@@ -13,6 +13,7 @@ from diastole.compiler.importers.language.operators import (
     MOST_IN_PLANES,
     Operators,
     in_planes,
+    inverses,
 )
 
 
@@ -126,13 +127,7 @@ class Attention:
         totals = dsl.compute("total_power", rows, dsl.i32, total)
         # A total is at least the peak's own power, so its inverse fits with this many bits.
         bits = 30 + self.operators.operand_bits
-
-        def inverse_of(total: dsl.Value) -> dsl.Value:
-            multiplier, shift = dsl.reciprocal(total)
-            return dsl.scale(multiplier, 1 << 30, shift - (bits - 30))
-
-        inverse = dsl.elementwise("inverse_total", dsl.i32, inverse_of, totals)
-
+        inverse = inverses("total_power", totals, bits, dsl.reciprocal)
         multiplier = constants.tensor("attended/multiplier", (heads, sharers, channels))
 
         def element(t: dsl.Axis, h: dsl.Axis, g: dsl.Axis, d: dsl.Axis) -> dsl.Value:

@@ -4,6 +4,8 @@ A tensor has calibrated scales. The MLP's hidden values differ too much from tok
 that, so each row of them is narrowed by its own largest value, which the sums then get back.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from diastole import dsl
@@ -21,6 +23,27 @@ MOST_IN_PLANES = 127 * 256 + 127
 
 def in_planes(operand: dsl.Value) -> dsl.Value:
     return dsl.minimum(operand, MOST_IN_PLANES) if operand.bounds[1] > MOST_IN_PLANES else operand
+
+
+def inverses(
+    name: str,
+    rows: dsl.Tensor,
+    fraction_bits: int,
+    invert: Callable[[dsl.Value], tuple[dsl.Value, dsl.Value]],
+) -> dsl.Tensor:
+    """`invert` of each row's sum, with 30 or more `fraction_bits`.
+
+    As two tensors, its parts are not fused into the sum, where they would use one lane at a time.
+    """
+    multipliers = dsl.elementwise(f"{name}/mantissa", dsl.i32, lambda row: invert(row)[0], rows)
+    shifts = dsl.elementwise(f"{name}/exponent", dsl.i8, lambda row: invert(row)[1], rows)
+    return dsl.elementwise(
+        f"{name}/inverse",
+        dsl.i32,
+        lambda multiplier, shift: dsl.scale(multiplier, 1 << 30, shift - (fraction_bits - 30)),
+        multipliers,
+        shifts,
+    )
 
 
 class Operators:
@@ -46,9 +69,6 @@ class Operators:
             total = dsl.sum(dsl.scale(x[t, c], x[t, c], drop), c, wrap=True)
             return total + dsl.scale(floor, floor * width, drop)
 
-        def inverse_root(total: dsl.Value) -> dsl.Value:
-            return dsl.scale(1 << _INVERSE_BITS, *dsl.reciprocal_sqrt(total))
-
         with dsl.layer(layer or name):
             bits = dsl.compute(f"{name}/bits", (count,), dsl.i8, row_bits)
             x = dsl.compute(
@@ -58,7 +78,7 @@ class Operators:
                 lambda t, i: dsl.scale(stream[t, i], 1 << 15, bits[t]),
             )
             totals = dsl.compute(f"{name}/squares", (count,), dsl.i32, squares)
-            inverse = dsl.elementwise(f"{name}/inverse", dsl.i32, inverse_root, totals)
+            inverse = inverses(name, totals, _INVERSE_BITS, dsl.reciprocal_sqrt)
             gain = self.constants.tensor(f"{name}/multiplier", (width,))
             shift = self.constants.number(f"{name}/shift")
             return dsl.compute(

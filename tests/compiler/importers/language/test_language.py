@@ -1,12 +1,14 @@
 """Tiny random models of each family, against their float logits in plain NumPy."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
 import diastole
+from diastole.cli import main
 from diastole.compiler.importers.language.architecture import read_architecture
 from diastole.dsa.errors import UserError
 from tests.compiler.importers.language.tiny_models import (
@@ -177,3 +179,16 @@ def test_files_that_do_not_suit_are_named(tmp_path):
     (tmp_path / "text.txt").write_text("short")
     with pytest.raises(UserError, match="5 tokens are too few"):
         calibrated(tmp_path)
+
+
+def test_the_commands_take_a_models_folder(tmp_path, capfd):
+    save_model(tmp_path, "llama", num_hidden_layers=1)
+    common = [str(tmp_path), "--context", "8", "--set", "runtime_addresses=true"]
+    assert main(["simulate", *common, "--json"]) == 0
+    timed = json.loads(capfd.readouterr().out)
+    assert timed["cycles"] < timed["prefill_cycles"] < 4 * timed["cycles"]
+    text = ["--calibrate", str(tmp_path / "text.txt"), "--prompt", "the", "--tokens", "2"]
+    assert main(["complete", *common, *text]) == 0
+    first, _, cycles, _ = capfd.readouterr().out.splitlines()
+    assert re.fullmatch("the..", first)
+    assert f"{timed['cycles']:,} a token" in cycles
