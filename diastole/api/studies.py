@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from diastole.api import File, destinations
 from diastole.api.machines import load_hardware
 from diastole.api.results import Result, load_result, presented
+from diastole.api.soc import study_on
 from diastole.compiler.importers.load import is_one_workload
 from diastole.dsa.errors import UserError, suggestion
 from diastole.dsa.files import write_atomic
@@ -72,8 +73,11 @@ def init(path: File = "study.toml") -> Path:
     return Path(path)
 
 
-def as_study(question: Question, **settings: Any) -> Study:
-    """The study that `question` stands for, with fields of it or of its limits replaced."""
+def as_study(question: Question, *, soc: str | None = None, **settings: Any) -> Study:
+    """The study that `question` stands for, with fields of it or of its limits replaced.
+
+    `soc` names a board, whose SoC then sets the device, the clock and the memory system.
+    """
     study = question if isinstance(question, Study) else _read(question)
     own, of_limits = ([each.name for each in dataclasses.fields(kind)] for kind in (Study, Limits))
     for name in settings:
@@ -84,6 +88,7 @@ def as_study(question: Question, **settings: Any) -> Study:
     settings["limits"] = dataclasses.replace(settings.get("limits", study.limits), **limits)
     settings["hardware"] = load_hardware(settings.get("hardware", study.hardware))
     study = dataclasses.replace(study, **settings)
+    study = study if soc is None else study_on(soc, study)
     entries = [dataclasses.replace(entry, **importing) for entry in study.entries]
     return dataclasses.replace(study, workloads=entries) if importing else study
 

@@ -41,7 +41,8 @@ _SAME_NAME = (
 
 
 def explore(arguments: Namespace, status: Status) -> Output:
-    return _run(diastole.explore, _study(arguments), arguments, status)
+    study = as_study(_study(arguments), soc=getattr(arguments, "soc", None))
+    return _run(diastole.explore, study, arguments, status)
 
 
 def sweep(arguments: Namespace, status: Status) -> Output:

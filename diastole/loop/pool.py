@@ -47,6 +47,8 @@ class Gate:
     limits: Limits = Limits()  # noqa: RUF009  (it is frozen)
     workloads: Sequence[WorkloadInfo] = ()
     system: SystemFile | None = None
+    limits_wiring: bool = False
+    """Keep to the crossbars that are known to route on the device."""
 
     def price(self, design: Design) -> Trial | Refusal:
         """The design's costs, within the limits or not. It has none at a clock that it misses."""
@@ -81,6 +83,9 @@ class Gate:
                 return Refusal(kind, reason, value / allowed)
         if self.device and (short := cost.shortages(hardware, self.device, self.technology)):
             reason = f"it does not fit {self.device.name}: {'; '.join(short)}"
+            return Refusal("device", reason, trial.area_mm2)
+        if self.device and self.limits_wiring and (excess := self.device.wiring_excess(hardware)):
+            reason = f"it may not route on {self.device.name}: {excess}"
             return Refusal("device", reason, trial.area_mm2)
         return None
 

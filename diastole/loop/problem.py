@@ -93,7 +93,9 @@ def load_problem(study: Study) -> Problem:
             "No workload has a measured error to limit or minimize. Give a float model, with "
             "--calibrate."
         )
-    gate = Gate(technology, study.clock_mhz, part, study.limits, infos, system)
+    # Banks that the user has chosen are the user's to route.
+    chooses_banks = not study.vary and "banks" not in study.fixed
+    gate = Gate(technology, study.clock_mhz, part, study.limits, infos, system, chooses_banks)
     left_out = (
         *technology.unpriced_features,
         *_unused(study, [e.workload for e in evaluators.values()]),
