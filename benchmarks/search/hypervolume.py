@@ -1,6 +1,6 @@
 """How fast each search approaches the true front, over ten seeds.
 
-    python benchmarks/search/hypervolume.py [--plot docs/search-curves.png]
+    python benchmarks/search/hypervolume.py [--plot FILE]
 
 Every method plays by the same rule: an illegal or repeated design costs no evaluation.
 """
