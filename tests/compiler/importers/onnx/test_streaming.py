@@ -78,8 +78,8 @@ def test_gtcrn_spectrum_is_within_five_percent(shared, tmp_path):
 
     state = {f"{name}_cache_out": f"{name}_cache" for name in ("conv", "tra", "inter")}
     path = shared / "models/gtcrn/gtcrn_simple.onnx"
-    # Its many small loops are slow in NumPy, so it gets a second: a pause's end, and speech.
+    # Its many small loops are slow in NumPy, so it gets two seconds: a pause's end, and speech.
     actual, expected = both_streams(
-        path, "mix", spectra, state, tmp_path, noise=0.02, stretch=slice(30, 90)
+        path, "mix", spectra, state, tmp_path, noise=0.02, stretch=slice(24, 144)
     )
     assert relative_error(actual, expected) < 0.05
