@@ -6,6 +6,7 @@ reference       the float model against `transformers`, which must be installed
 roofline        tokens a second against the memory's bandwidth, as docs/language-roofline.png
 """
 
+import importlib
 import resource
 import sys
 import tempfile
@@ -86,7 +87,8 @@ def quality(weights: str) -> None:
 
 def reference() -> None:
     import torch
-    import transformers
+
+    transformers = importlib.import_module("transformers")
 
     for name in (MODEL, "hf:distilbert/distilgpt2"):
         ours, window = float_model(name)
@@ -109,7 +111,7 @@ def roofline() -> None:
         ]
         print(weights, [run.cycles for run in runs], flush=True)
         (line,) = axes.plot(
-            BANDWIDTHS, [run.tokens_per_second for run in runs], "o-", label=weights
+            BANDWIDTHS, np.array([run.tokens_per_second for run in runs]), "o-", label=weights
         )
         read = sum(moved["bytes_read"] for moved in runs[0].traffic.values())
         limits = [runs[0].clock_mhz * 1e6 * bandwidth / read for bandwidth in BANDWIDTHS]

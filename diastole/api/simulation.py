@@ -15,7 +15,10 @@ from diastole.api.executable import Executable
 from diastole.api.job import Job, Session
 from diastole.api.machines import Machine, load_process, on_system
 from diastole.api.summary import summarize
+from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.host import Array
+from diastole.compiler.importers.language.files import is_language_model
+from diastole.compiler.importers.language.importer import Decoding
 from diastole.compiler.layers import LayerReport
 from diastole.compiler.options import Options
 from diastole.compiler.pipeline import Compiled
@@ -46,7 +49,7 @@ class Simulation:
     _technology: Technology
     _device: devices.Device | None
     _job: Job
-    _recompile: Callable[[Hardware], Compiled] | None
+    _recompile: Callable[[Workload, Hardware], Compiled]
     _notes: tuple[str, ...]
 
     def __repr__(self) -> str:
@@ -157,6 +160,19 @@ class Simulation:
     def latency_ms(self) -> float:
         return cost.latency_ms(self.cycles, self.clock_mhz)
 
+    @property
+    def tokens_per_second(self) -> float | None:
+        """Of a language model that decodes with its context full."""
+        return 1000 / self.latency_ms if isinstance(self._executable.workload, Decoding) else None
+
+    @cached_property
+    def prefill_cycles(self) -> int | None:
+        """Of a language model, for a prompt of half its context. This compiles the prefill."""
+        workload = self._executable.workload
+        if not isinstance(workload, Decoding):
+            return None
+        return self._recompile(workload.prefill, self.hardware).cycles
+
     @cached_property
     def area(self) -> cost.Area:
         return cost.area(self.hardware, self._technology)
@@ -194,7 +210,7 @@ class Simulation:
         """
         others = []
         design = self._scored(self._executable.program, self.model_cycles)
-        if neighbours and self._recompile:
+        if neighbours and (workload := self._executable.workload):
             # A schedule from a file suits one machine, so all are compared without it.
             unpriced = self._technology.unpriced_features
             moves = [("rows", self.hardware), *advice.neighbours(self.hardware, left_out=unpriced)]
@@ -202,7 +218,7 @@ class Simulation:
                 if progress:
                     progress(done, len(moves))
                 try:
-                    compiled = self._recompile(machine)
+                    compiled = self._recompile(workload, machine)
                 except UserError:  # Its workspace does not fit the system.
                     continue
                 others.append(self._scored(compiled.program, compiled.cycles, knob))
@@ -237,6 +253,8 @@ class Simulation:
             "technology": self.technology,
             "clock_mhz": self.clock_mhz,
             "latency_ms": self.latency_ms,
+            "tokens_per_second": self.tokens_per_second,
+            "prefill_cycles": self.prefill_cycles,
             "area_mm2": self.area.total_mm2,
             "area_blocks": self.area.blocks,
             "energy_uj": self.energy.total_uj,
@@ -335,9 +353,8 @@ def simulate(
     if output is not None:
         tensors.check_output_file(output, job.output_names())
     rtl_cycles = job.run_on_rtl(stalls, waves, saif, log) if on_rtl else None
-    again = partial(recompile, executable.workload) if executable.workload else None
     notes += (process.caveat,) if process.caveat else ()
-    simulation = Simulation(clock_mhz, rtl_cycles, executable, process, part, job, again, notes)
+    simulation = Simulation(clock_mhz, rtl_cycles, executable, process, part, job, recompile, notes)
     if output is not None:
         tensors.save_outputs(output, simulation.outputs)
     return simulation
@@ -354,7 +371,8 @@ def is_compiled_folder(source: object) -> bool:
     """Whether to read `source` as a folder. Only one that holds a program hides a built-in."""
     if not isinstance(source, str | os.PathLike) or not os.path.isdir(source):
         return False
-    return os.path.isfile(Path(source, bundle.MANIFEST)) or not is_builtin(os.fspath(source))
+    is_workload = is_builtin(os.fspath(source)) or is_language_model(source)
+    return os.path.isfile(Path(source, bundle.MANIFEST)) or not is_workload
 
 
 def _runs_on_rtl(engine: str | None, stalls: int | None, trace: File | None) -> bool:

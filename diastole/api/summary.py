@@ -45,6 +45,9 @@ def summarize(run: Mapping[str, Any], hardware: Hardware) -> list[tuple[str, str
             f"{number(run['energy_uj'])} µJ, {number(run['power_mw'])} mW while running{share}",
         ),
     ]
+    if run["tokens_per_second"]:
+        prefill = f"{run['prefill_cycles']:,} cycles for a prompt of half the context"
+        facts += [("tokens", f"{number(run['tokens_per_second'])} a second"), ("prefill", prefill)]
     for name, moved in run["traffic"].items():
         amounts = f"{moved['bytes_read']:,} bytes read, {moved['bytes_written']:,} written"
         facts.append(("traffic", f"{name}: {amounts}, {number(moved['energy_uj'])} µJ"))

@@ -13,7 +13,10 @@ from diastole.cli import flags
 from diastole.dsa.errors import UserError, suggestion
 from diastole.dsa.knobs import KNOBS
 
-WORKLOAD = "a .tflite, .onnx, .pt2, .csv, .mlir or .py file, or a name from `diastole workloads`"
+WORKLOAD = (
+    "a .tflite, .onnx, .pt2, .csv, .mlir or .py file, a name from `diastole workloads`, or a "
+    "language model as hf:ORG/NAME or a folder"
+)
 WAVES_FILE = "waves.fst"
 REPEATABLE = ("--set", "--vary", "--shape", "--input", "--const", "--state", "--liberty")
 _SUFFIXES = {"--input": (".npy",), "--liberty": (".lib", ".lib.gz")}
@@ -198,6 +201,12 @@ COMMANDS = {
             "heat2d:size=64,steps=10 --hw mcu16 --json",
         ),
         (_simulate, *_PROGRAM),
+    ),
+    "complete": Command(
+        "completion",
+        "generate a language model's text on one machine",
+        ("hf:distilbert/distilgpt2 --prompt 'Once upon a time' --set runtime_addresses=true",),
+        (flags.completion, flags.hardware, flags.effort, flags.costs),
     ),
     "compile": Command(
         "runs",

@@ -91,7 +91,8 @@ def importing(arguments: Namespace) -> dict[str, Any]:
         "state": dict(_pairs("--state", arguments.state)),
         **chosen(arguments, ("weights", "activations")),
     }
-    return {name: value for name, value in given.items() if value}
+    context = {} if arguments.context is None else {"context": arguments.context}
+    return {name: value for name, value in given.items() if value} | context
 
 
 def workload(source: str, arguments: Namespace, machine: "diastole.Hardware | None") -> "Workload":

@@ -62,10 +62,10 @@ def product_of(reduction: ir.Reduce, *, pieces: bool = True) -> tuple[Factor, Fa
 
 
 def _like_weights(factor: Factor) -> tuple[bool, bool]:
-    """Whether it is constant, and whether it is free of windows and padding."""
-    refs = (node for node in ir.walk(factor.value) if isinstance(node, Ref))
+    """Whether it reads only constants, and whether it is free of windows and padding."""
+    refs = [node for node in ir.walk(factor.value) if isinstance(node, Ref)]
     windowed = any(ref.guards or len(ref.axes) > len(ref.shape) for ref in refs)
-    return is_constant(factor.value), not windowed
+    return all(isinstance(ref.tensor, ir.Constant) for ref in refs), not windowed
 
 
 def factor_of(

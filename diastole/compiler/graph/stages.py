@@ -85,6 +85,12 @@ class Ref(ir.Expr):
         known = isinstance(self.tensor, ir.Constant) and not (self.is_moving or self.seen_as)
         return known and points(self.axes) <= 2 * self.tensor.size
 
+    @property
+    def packable_by_step(self) -> bool:
+        """Whether each step of one loop reads a part of a constant that no other step reads."""
+        known = isinstance(self.tensor, ir.Constant) and not (self.guards or self.seen_as)
+        return known and len(self.moves) == 1 and points(self.variables) <= self.tensor.size
+
     @cached_property
     def reads_each_once(self) -> bool:
         reach = 0

@@ -121,7 +121,16 @@ class Operands:
         self.accesses[ref, use] = Access(self._add(operand), self.loops.zeros)
 
     def narrow(self, number: int, nibbles: Nibbles) -> None:
-        """Store an operand in four bits."""
+        """Store an operand in four bits. One that moves is packed too, a step after another."""
+        ref = next(ref for (ref, _), access in self.accesses.items() if access.operand == number)
+        if ref.is_moving:
+            self.operands[number] = dataclasses.replace(
+                self.operands[number],
+                offset=0,
+                strides=self.loops.along(dict.fromkeys(ref.axes, 1)),
+                packed=True,
+                ref=ref,
+            )
         self.operands[number] = dataclasses.replace(self.operands[number], bits=4, nibbles=nibbles)
 
     def _guards(self, ref: Ref, use: Use) -> tuple[Bound, ...]:

@@ -137,7 +137,8 @@ class _Planner:
     ) -> tuple[int, ...]:
         """The values of the stationary operand, if the array can take it in four bits."""
         _, w = contraction.operands(stage)
-        narrow = self.datapath.int4_weights and w.packable and lane in w.axes and depth in w.axes
+        packable = w.packable or w.packable_by_step
+        narrow = self.datapath.int4_weights and packable and lane in w.axes and depth in w.axes
         return (palette_of(w) or ()) if narrow else ()
 
     def _with_narrow_weights(self, choice: Choice) -> Choice:

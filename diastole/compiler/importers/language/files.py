@@ -61,8 +61,8 @@ class ModelFiles:
     def end_tokens(self) -> frozenset[int]:
         path = self._find("generation_config.json")
         settings = self.config | (self._json(path) if path else {})
-        ends = settings.get("eos_token_id")
-        return frozenset(ends if isinstance(ends, list) else [ends]) - {None}
+        ends: Any = settings.get("eos_token_id")
+        return frozenset(int(end) for end in np.ravel(ends) if end is not None)
 
     def tensor(self, name: str, *shape: int) -> Reals:
         """As float32. `name` lacks the `model.` or `transformer.` that a file may put first."""

@@ -103,9 +103,9 @@ class _Quantizer:
         self._normalization(f"{layer}/attention_norm", trace.block.attention_gain, inputs)
         steps = {role: _peak(trace.outputs[role]) / _INT16_STEPS for role in ("query", "key")}
         value_steps = _floored(np.abs(trace.outputs["value"]).max((0, 1))) / _INT8_STEPS
-        for role, result_step in {**steps, "value": value_steps}.items():
+        for role in sums:
             bias = trace.block.matrices[role].bias
-            self._rescaling(f"{layer}/{role}", sums[role], bias, result_step)
+            self._rescaling(f"{layer}/{role}", sums[role], bias, steps.get(role, value_steps))
 
         # Keys lose their middle, which moves all of a query's scores alike. Queries take on the
         # keys' steps, so that every channel of the cache can have its own.
