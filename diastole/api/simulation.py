@@ -9,7 +9,7 @@ from html import escape
 from pathlib import Path
 from typing import Any, cast
 
-from diastole.api import File, Log, destinations, quiet, tensors
+from diastole.api import File, Log, destinations, quiet, soc, tensors
 from diastole.api.compiling import Source, compile, refuse_importing
 from diastole.api.executable import Executable
 from diastole.api.job import Job, Session
@@ -32,9 +32,10 @@ from diastole.dsa.files import write_atomic
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.program import Program
 from diastole.loop import advice
-from diastole.loop.study import ENGINES, check_whole
+from diastole.loop.study import check_whole
 from diastole.sim.timing import traffic
 
+ENGINES = ("model", "rtl", "soc")
 MOST_RUNS = 1_000_000
 
 
@@ -44,13 +45,14 @@ class Simulation:
 
     clock_mhz: float
     rtl_cycles: int | None
-    """None unless it ran on RTL. It exceeds `model_cycles` only under random stalls."""
+    """None unless it ran on RTL. It differs from `model_cycles` only under stalls or on an SoC."""
     _executable: Executable
     _technology: Technology
     _device: devices.Device | None
     _job: Job
     _recompile: Callable[[Workload, Hardware], Compiled]
     _notes: tuple[str, ...]
+    engine: str = "model"
 
     def __repr__(self) -> str:
         return (
@@ -244,7 +246,7 @@ class Simulation:
         return {
             "workload": self.name,
             "hardware": self.hardware.knobs(),
-            "engine": "model" if self.rtl_cycles is None else "rtl",
+            "engine": self.engine,
             "cycles": self.cycles,
             "model_cycles": self.model_cycles,
             "rtl_cycles": self.rtl_cycles,
@@ -313,9 +315,9 @@ def simulate(
     The engine is "model" unless `stalls`, `waves` or `saif` ask for "rtl". On RTL, values and
     cycles are checked against the models, and a difference raises `MismatchError`. With `runs`,
     inputs and outputs have that many in their first dimension, and each run goes on from the last
-    one's state.
+    one's state. The engine "soc" runs through firmware on a RISC-V SoC, and checks only values.
     """
-    on_rtl = _runs_on_rtl(engine, stalls, waves or saif)
+    engine = _chosen_engine(engine, stalls, waves or saif)
     check_whole("seed", seed, 0)
     if runs is not None:
         check_whole("runs", runs, 1, MOST_RUNS)
@@ -326,6 +328,8 @@ def simulate(
     is_compiled = isinstance(workload, Compiled) or is_compiled_folder(workload)
     if is_compiled and hardware is None:
         hardware = compiled_hardware(cast("Compiled | File", workload))
+    if engine == "soc":
+        system = soc.simulated_system(hardware, system)
     machine, notes = on_system(hardware, system, technology, device, clock_mhz)
     process.check_priced(machine)
     recompile = partial(compile, effort=effort, options=options)
@@ -352,9 +356,13 @@ def simulate(
     job = Job(executable, inputs, seed, runs)
     if output is not None:
         tensors.check_output_file(output, job.output_names())
-    rtl_cycles = job.run_on_rtl(stalls, waves, saif, log) if on_rtl else None
+    rtl_cycles = job.run_on_rtl(stalls, waves, saif, log) if engine == "rtl" else None
+    if engine == "soc":
+        rtl_cycles = job.run_on_soc(log)
     notes += (process.caveat,) if process.caveat else ()
-    simulation = Simulation(clock_mhz, rtl_cycles, executable, process, part, job, recompile, notes)
+    simulation = Simulation(
+        clock_mhz, rtl_cycles, executable, process, part, job, recompile, notes, engine
+    )
     if output is not None:
         tensors.save_outputs(output, simulation.outputs)
     return simulation
@@ -375,12 +383,12 @@ def is_compiled_folder(source: object) -> bool:
     return os.path.isfile(Path(source, bundle.MANIFEST)) or not is_workload
 
 
-def _runs_on_rtl(engine: str | None, stalls: int | None, trace: File | None) -> bool:
+def _chosen_engine(engine: str | None, stalls: int | None, trace: File | None) -> str:
     if engine not in (None, *ENGINES):
         raise UserError(f"There is no engine {engine!r}. {suggestion(str(engine), ENGINES)}")
     if stalls is not None:
         check_whole("stalls", stalls, 0, (1 << 32) - 1)
     needs_rtl = stalls is not None or trace is not None
-    if needs_rtl and engine == "model":
-        raise UserError("The model has no stalls, waves or SAIF. Use --engine rtl with them.")
-    return needs_rtl or engine == "rtl"
+    if needs_rtl and engine not in (None, "rtl"):
+        raise UserError(f"The {engine} has no stalls, waves or SAIF. Use --engine rtl with them.")
+    return engine or ("rtl" if needs_rtl else "model")

@@ -59,6 +59,8 @@ def summarize(run: Mapping[str, Any], hardware: Hardware) -> list[tuple[str, str
 def _origin(run: Mapping[str, Any]) -> str:
     if run["rtl_cycles"] is None:
         return "by the timing model"
+    if run["engine"] == "soc":
+        return f"on the SoC ({run['model_cycles']:,} by the timing model), with every value checked"
     if run["rtl_cycles"] == run["model_cycles"]:
         return "on RTL, equal to the timing model, with every value checked"
     return f"on RTL with stalls ({run['model_cycles']:,} without), with every value checked"

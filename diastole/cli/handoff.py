@@ -26,16 +26,26 @@ def export(arguments: Namespace, status: Status) -> Output:
     workloads = [values.workload(source, arguments, hardware) for source in arguments.workloads]
     status.show("Compiling, and generating Verilog")
     exported = diastole.export(
-        workloads, arguments.out, hardware, seed=arguments.seed, prefix=arguments.prefix, **compiler
+        workloads,
+        arguments.out,
+        hardware,
+        seed=arguments.seed,
+        prefix=arguments.prefix,
+        soc=arguments.soc,
+        log=status.log,
+        **compiler,
     )
+    hardware = next(iter(exported.values())).hardware
     programs = []
     for name, each in exported.items():
         programs.append({"name": name, **shared.compiled_facts(status, each)})
     rows = [(name, each.cycles) for name, each in exported.items()]
-    folder = printable(arguments.out)
+    lines = [f"Wrote {printable(arguments.out)}. Run `make` there to check it."]
+    if arguments.soc:
+        lines.append("Run `python soc/build.py` there for the bitstream.")
     return Output(
         {"out": arguments.out, "hardware": hardware.knobs(), "programs": programs},
-        [table(("program", "cycles"), rows), "", f"Wrote {folder}. Run `make` there to check it."],
+        [table(("program", "cycles"), rows), "", *lines],
     )
 
 

@@ -46,6 +46,7 @@ class Command:
 def _explore(parser: argparse.ArgumentParser) -> None:
     _study(parser)
     group = parser.add_argument_group("search")
+    group.add_argument("--soc", metavar="BOARD", help="leave room for the SoC on ulx3s or ecpix5")
     group.add_argument("--budget", type=int, metavar="N", help="designs to evaluate (default: 100)")
     group.add_argument(
         "--max-steps",
@@ -86,7 +87,11 @@ def _simulate(parser: argparse.ArgumentParser) -> None:
         help="runs that carry state; inputs and outputs gain a first dimension of N",
     )
     add("--seed", type=int, default=0, metavar="N", help="of the random inputs (default: 0)")
-    add("--engine", choices=flags.ENGINES, help="rtl checks values and cycles (default: model)")
+    add(
+        "--engine",
+        choices=(*flags.ENGINES, "soc"),
+        help="rtl checks values and cycles; soc runs through RISC-V firmware (default: model)",
+    )
     add("--stalls", type=int, metavar="SEED", help="run on RTL with a memory that stalls at random")
     add(
         "--waves",
@@ -136,6 +141,7 @@ def _export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seed", type=int, default=0, metavar="N", help="of the testbench's inputs (default: 0)"
     )
+    parser.add_argument("--soc", metavar="BOARD", help="add a RISC-V SoC for ulx3s or ecpix5")
 
 
 def _synth(parser: argparse.ArgumentParser) -> None:

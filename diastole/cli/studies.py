@@ -41,8 +41,7 @@ _SAME_NAME = (
 
 
 def explore(arguments: Namespace, status: Status) -> Output:
-    study = as_study(_study(arguments), soc=getattr(arguments, "soc", None))
-    return _run(diastole.explore, study, arguments, status)
+    return _run(diastole.explore, as_study(_study(arguments), soc=arguments.soc), arguments, status)
 
 
 def sweep(arguments: Namespace, status: Status) -> Output:

@@ -76,7 +76,7 @@ def place_and_route(fitted: Fitted, device: Device, log: Log) -> TimedPath:
     """The longest path that nextpnr leaves in the slowest speed grade of an ECP5."""
 
     def nextpnr(design: Netlist, *steps: str) -> Any:
-        size = device.name.removeprefix("ecp5-").removesuffix("f")
+        size = device.part_number.removeprefix("lfe5u-").removesuffix("f")
         arguments = [f"--{size}k", *_NEXTPNR_OPTIONS, "--json", "design.json", *steps]
         return NEXTPNR_ECP5.run(arguments, {"design.json": json.dumps(design)}, device.name)
 
