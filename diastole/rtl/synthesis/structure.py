@@ -46,6 +46,7 @@ TERMS: Mapping[str, tuple[str, ...]] = {
         "vector_lanes",
         "log_accumulator_rows",
         "cols*single_port_accumulator",
+        "vector_lanes*single_port_accumulator",
     ),
     # Loop nests, lanes, and the transposer's square buffer.
     "vector": (
