@@ -125,12 +125,13 @@ def pack_inputs(program: Mapping[str, Any], arrays: Sequence[npt.NDArray[Any]]) 
 
 
 def _dtype(tensor: Mapping[str, Any]) -> np.dtype[Any]:
-    return np.dtype(("u" if tensor["is_unsigned"] else "") + tensor["dtype"]).newbyteorder("<")
+    name: str = ("u" if tensor["is_unsigned"] else "") + tensor["dtype"]
+    return np.dtype(name).newbyteorder("<")
 
 
 def _scales(tensor: Mapping[str, Any]) -> npt.NDArray[np.float32]:
     scales = np.array(tensor["scales"], np.float32)
-    return scales[np.arange(math.prod(tensor["shape"])) // tensor["stride"] % len(scales)]
+    return np.resize(np.repeat(scales, tensor["stride"]), math.prod(tensor["shape"]))
 
 
 def _serve(arguments: argparse.Namespace, folder: Path) -> None:
