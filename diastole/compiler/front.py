@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from diastole.compiler.dsl.workload import Workload
-from diastole.compiler.graph.mapping import Datapath
+from diastole.compiler.graph.datapath import Datapath
 from diastole.compiler.graph.stages import Graph
 from diastole.compiler.nest.lowering import lower
 from diastole.compiler.nest.nest import Nest

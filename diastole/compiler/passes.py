@@ -11,11 +11,11 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from diastole.compiler.graph.build import build_graph
+from diastole.compiler.graph.datapath import Datapath
 from diastole.compiler.graph.fusion import fuse
+from diastole.compiler.graph.group_scales import bundle_groups
 from diastole.compiler.graph.in_place import update_in_place
 from diastole.compiler.graph.layout import Layouts
-from diastole.compiler.graph.mapping import Datapath
-from diastole.compiler.graph.mapping_groups import bundle_groups
 from diastole.compiler.graph.outliers import separate_outliers
 from diastole.compiler.graph.pruning import prune
 from diastole.compiler.graph.slicing import slice_stage

@@ -5,7 +5,7 @@ import pytest
 
 from diastole import dsl
 from diastole.compiler.graph.check import check_graph
-from diastole.compiler.graph.mapping import Datapath
+from diastole.compiler.graph.datapath import Datapath
 from diastole.compiler.nest.check import check_nest
 from diastole.compiler.nest.lowering import lower
 from diastole.compiler.options import EFFORTS, Options

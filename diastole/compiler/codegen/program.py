@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from diastole.compiler.codegen.assembler import Assembler, OutOfRegistersError
 from diastole.compiler.codegen.banks import BankAllocator
-from diastole.compiler.codegen.compute_rows import OFFSET_REGISTER
 from diastole.compiler.codegen.memory import ExternalMemory
 from diastole.compiler.codegen.plain import PlainTransfers, Spread
+from diastole.compiler.codegen.row_transfers import OFFSET_REGISTER
 from diastole.compiler.codegen.stage import Pending, StageEmitter
 from diastole.compiler.codegen.tile import Buffer, Tile
 from diastole.compiler.graph.stages import Begin, End

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from diastole.compiler.codegen import compute, compute_rows
+from diastole.compiler.codegen import compute, row_transfers
 from diastole.compiler.codegen.memory import ExternalMemory
 from diastole.compiler.codegen.plain import PlainTransfers, Spread
 from diastole.compiler.codegen.tile import Tile
@@ -150,7 +150,7 @@ class StageEmitter:
 
     def _move(self, number: int, fence: bool, flip: bool) -> None:
         if self.nest.operands[number].rows:
-            compute_rows.emit_rows(self.tile, self.transfers, number, fence, flip)
+            row_transfers.emit_rows(self.tile, self.transfers, number, fence, flip)
         else:
             self.emit(self.transfers.move(number, fence, flip))
 

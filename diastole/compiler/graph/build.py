@@ -14,7 +14,7 @@ from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.graph import affine, gathers
 from diastole.compiler.graph.formulas import Formulas
 from diastole.compiler.graph.in_place import share_copies
-from diastole.compiler.graph.mapping_rows import gather_rows, update_rows
+from diastole.compiler.graph.row_copies import gather_rows, update_rows
 from diastole.compiler.graph.stages import (
     Begin,
     Counter,

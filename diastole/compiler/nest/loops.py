@@ -6,7 +6,7 @@ from typing import assert_never
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph import affine
 from diastole.compiler.graph.chains import MOST_GUARD_STRIDE, grow
-from diastole.compiler.graph.mapping import Datapath
+from diastole.compiler.graph.datapath import Datapath
 from diastole.compiler.graph.stages import (
     Begin,
     ByRows,

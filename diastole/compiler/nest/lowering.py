@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from diastole.compiler.graph import contraction
-from diastole.compiler.graph.mapping import Datapath
+from diastole.compiler.graph.datapath import Datapath
 from diastole.compiler.graph.stages import (
     ByRows,
     Graph,

@@ -8,6 +8,7 @@ from diastole.compiler.dsl import ir
 from diastole.compiler.graph import affine, contraction
 from diastole.compiler.graph.algebra import multiply
 from diastole.compiler.graph.chains import runs_along, widened
+from diastole.compiler.graph.datapath import Datapath
 from diastole.compiler.graph.folding import gathered
 from diastole.compiler.graph.layout import words
 from diastole.compiler.graph.layout.choice import (
@@ -24,7 +25,6 @@ from diastole.compiler.graph.layout.choice import (
     steps,
     work,
 )
-from diastole.compiler.graph.mapping import Datapath
 from diastole.compiler.graph.stages import Chain, Stage, points, replace, replace_axis
 from diastole.dsa.isa import Combine
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph import affine, contraction, relayout
 from diastole.compiler.graph.chains import grow, runs_along
-from diastole.compiler.graph.mapping import Datapath
+from diastole.compiler.graph.datapath import Datapath
 from diastole.compiler.graph.stages import Chain, Ref, Stage, points, replace_axis, substitute
 
 STAGE_CYCLES = 200

@@ -15,6 +15,7 @@ from diastole.compiler.dsl.indices import axes_of, combine
 from diastole.compiler.graph import affine
 from diastole.compiler.graph.algebra import multiply
 from diastole.compiler.graph.chains import is_even, runs_along
+from diastole.compiler.graph.datapath import Datapath
 from diastole.compiler.graph.layout import words
 from diastole.compiler.graph.layout.array import orientations
 from diastole.compiler.graph.layout.choice import (
@@ -25,7 +26,6 @@ from diastole.compiler.graph.layout.choice import (
     steps,
 )
 from diastole.compiler.graph.layout.vector import word_choice
-from diastole.compiler.graph.mapping import Datapath
 from diastole.compiler.graph.stages import Ref, Stage, dense, points
 from diastole.dsa.isa import Combine
 

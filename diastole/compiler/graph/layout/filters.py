@@ -10,6 +10,7 @@ from diastole.compiler.dsl import ir
 from diastole.compiler.graph import affine, contraction, relayout
 from diastole.compiler.graph.algebra import multiply
 from diastole.compiler.graph.chains import runs_along, widened
+from diastole.compiler.graph.datapath import Datapath
 from diastole.compiler.graph.filter_plan import Column, Sweep, plan_filter, slide
 from diastole.compiler.graph.folding import gathered
 from diastole.compiler.graph.layout.choice import (
@@ -28,7 +29,6 @@ from diastole.compiler.graph.layout.choice import (
 )
 from diastole.compiler.graph.layout.copies import copy_choices
 from diastole.compiler.graph.layout.vector import vector_choices
-from diastole.compiler.graph.mapping import Datapath
 from diastole.compiler.graph.stages import Chain, Ref, Slide, Stage, points, replace
 from diastole.dsa.isa import MAX_COUNT, MAX_FILTER_STEP, Combine
 

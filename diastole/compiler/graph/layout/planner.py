@@ -8,6 +8,7 @@ from typing import assert_never
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph import contraction, relayout
 from diastole.compiler.graph.chains import runs_along
+from diastole.compiler.graph.datapath import Datapath
 from diastole.compiler.graph.folding import fold_subexpressions
 from diastole.compiler.graph.layout import filters
 from diastole.compiler.graph.layout.array import promising_choices
@@ -23,8 +24,7 @@ from diastole.compiler.graph.layout.choice import (
 )
 from diastole.compiler.graph.layout.copies import copy_choices
 from diastole.compiler.graph.layout.vector import vector_choices
-from diastole.compiler.graph.mapping import Datapath
-from diastole.compiler.graph.mapping_palette import declared_palette, palette_of
+from diastole.compiler.graph.palette import declared_palette, palette_of
 from diastole.compiler.graph.stages import (
     ByRows,
     Chain,

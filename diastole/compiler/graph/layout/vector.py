@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph import relayout
 from diastole.compiler.graph.chains import widened
+from diastole.compiler.graph.datapath import Datapath
 from diastole.compiler.graph.layout import words
 from diastole.compiler.graph.layout.choice import (
     Choice,
@@ -15,7 +16,6 @@ from diastole.compiler.graph.layout.choice import (
     steps,
     work,
 )
-from diastole.compiler.graph.mapping import Datapath
 from diastole.compiler.graph.stages import Chain, Ref, Stage, points
 
 
