@@ -30,6 +30,7 @@ from diastole.dsa.cost.technology import Technology
 from diastole.dsa.errors import UserError, install_command, suggestion
 from diastole.dsa.files import write_atomic
 from diastole.dsa.hardware import Hardware
+from diastole.dsa.knobs import KNOBS
 from diastole.dsa.program import Program
 from diastole.loop import advice
 from diastole.loop.study import check_whole
@@ -280,7 +281,7 @@ class Simulation:
         clock_mhz = min(self.clock_mhz, process.clock_mhz(hardware))
         fits = not self._device or cost.fits(hardware, self._device, process)
         return advice.Scored(
-            {stepped: getattr(hardware, stepped), **hardware.knobs()},
+            {name: getattr(hardware, name) for name in (stepped, *KNOBS)},
             cycles,
             cost.area(hardware, process).total_mm2,
             cost.energy(program, cycles, process, clock_mhz).total_uj,

@@ -22,6 +22,8 @@ LINT_WAIVERS = {
 """The Verilator warnings that the file turns off, and why each is harmless."""
 
 _INITIAL_VALUE = re.compile(r"^ *attribute \\init .*\n", re.MULTILINE)
+_EMPTY_WIRE = re.compile(r"^ *wire \[-1:0\] \S+ ?;\n", re.MULTILINE)
+"""Yosys declares a signal of no bits, which nothing uses, as one of two."""
 _WAKER = r"\\\$auto\$verilog_backend\S+ "
 
 
@@ -35,7 +37,7 @@ def generate(hardware: Hardware) -> str:
     netlist = _INITIAL_VALUE.sub("", "\n".join(modules.values()))
     # The public `verilog.convert` takes one design, and starting Yosys for each takes seconds.
     logic = verilog._convert_rtlil_text(netlist, strip_internal_attrs=True)
-    logic = names.plain(_woken_at_start(logic))
+    logic = names.plain(_woken_at_start(_EMPTY_WIRE.sub("", logic)))
     waivers = [f"// {why}\n/* verilator lint_off {name} */" for name, why in LINT_WAIVERS.items()]
     srams = ["`ifndef DIASTOLE_SRAM_MACROS", *library.srams.values(), "`endif"]
     restored = [f"/* verilator lint_on {name} */" for name in LINT_WAIVERS]

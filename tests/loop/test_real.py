@@ -115,7 +115,7 @@ def test_scores_are_keyed_by_workload_technology_clock_and_compiler(tmp_path, mo
         return load_problem(replace(ON_SMALL, **changes)).workloads[0].key
 
     technology = load_technology()
-    dearer = replace(technology, energy=replace(technology.energy, mac_pj=9.0))
+    dearer = replace(technology, energy=replace(technology.energy, external_byte_pj=9.0))
     (tmp_path / "dearer.toml").write_text(format_technology(dearer))
     assert key(budget=7) == key()
     keys = [key(), key(workloads=[MATMUL + "0"]), key(clock_mhz=1)]

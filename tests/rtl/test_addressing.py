@@ -7,6 +7,7 @@ from amaranth import Const, Module, Signal, signed
 
 from diastole.dsa.fixed import INT32_MAX, INT32_MIN
 from diastole.rtl.banks import locate
+from diastole.rtl.gating import Stages
 from diastole.rtl.loops import GUARD_CYCLES, Nest, real_lanes, walk
 from tests.rtl.bench import simulate
 
@@ -35,7 +36,9 @@ def test_a_walk_visits_an_affine_function_in_loop_order(counts):
 @pytest.mark.parametrize("per_lane", [0, 1])
 def test_a_guard_holds_between_zero_and_its_bound(per_lane):
     m, position, bound = Module(), Signal(signed(32)), Signal(31)
-    real = real_lanes(m, "real", position, bound, Const(per_lane), 4)
+    real = real_lanes(
+        m, Stages(m, "points", Const(1), gated=False), "real", position, bound, Const(per_lane), 4
+    )
     starts = (INT32_MIN, *range(-5, 8), INT32_MAX - 2, INT32_MAX)
 
     async def testbench(context):
@@ -52,7 +55,14 @@ def test_a_guard_holds_between_zero_and_its_bound(per_lane):
 @pytest.mark.parametrize(("banks", "words"), [(4, 8), (5, 4), (5, 6), (7, 9)])
 def test_an_address_hits_its_bank_only_if_that_is_owned(banks, words):
     m, address, owned = Module(), Signal(6), 0b1011101
-    access = locate(m, "access", address, Const(owned, banks), words)
+    access = locate(
+        m,
+        Stages(m, "requests", Const(1), gated=False),
+        "access",
+        address,
+        Const(owned, banks),
+        words,
+    )
 
     async def testbench(context):
         for value in range(64):

@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+import diastole
+from diastole import dsl
 from diastole.compiler.pipeline import compile_workload
 from diastole.compiler.workloads.catalog import build
 from diastole.dsa.hardware import KNOBS, MEMORY_KNOBS, PRESETS, Hardware
@@ -14,9 +16,17 @@ from diastole.rtl import names
 from diastole.rtl.verilog import TOP_MODULE, generate
 from diastole.sim.verilator import toolchain
 from diastole.sim.verilator.build import cached_verilog
-from tests.machines import SMALL, TINY, stepped
+from tests.machines import FEATURED, SMALL, TINY, stepped
 
-BASE = TINY.replace(cols=4, vector_lanes=2, scratchpad_kib=8, banks=4, memory_bytes_per_cycle=2)
+BASE = TINY.replace(rows=4, cols=4, scratchpad_kib=8, banks=4, memory_bytes_per_cycle=2)
+FREE_KNOBS = ("clock_gating", "axi_address_bits")
+SYSTEM_KNOBS = ("ordered_bus", "max_burst_beats")
+"""These cost cycles only on a memory system."""
+
+
+def without_and_with(knob):
+    base = stepped(BASE, "window_bytes") if knob == "second_shadow" else BASE
+    return base, stepped(base, knob)
 
 
 def logic(verilog):
@@ -38,7 +48,7 @@ def lint(*arguments):
 
 @pytest.fixture(scope="module")
 def base_verilog():
-    return generate(BASE)
+    return cached_verilog(TINY, print).decode()
 
 
 @pytest.fixture(scope="module")
@@ -46,21 +56,33 @@ def workload():
     return build("ds-cnn")
 
 
+@pytest.mark.verify
 @pytest.mark.parametrize("knob", [knob for knob in KNOBS if knob not in MEMORY_KNOBS])
-def test_each_knob_changes_the_logic(knob, base_verilog):
-    assert logic(generate(stepped(BASE, knob))) != logic(base_verilog)
+def test_each_knob_changes_the_logic(knob):
+    before, after = without_and_with(knob)
+    assert logic(generate(after)) != logic(cached_verilog(before, print).decode())
 
 
+@pytest.mark.verify
 def test_the_memory_knobs_leave_the_verilog_as_it_is(base_verilog):
-    assert generate(BASE.replace(memory_latency=999, memory_bytes_per_cycle=0.5)) == base_verilog
+    assert generate(TINY.replace(memory_latency=999, memory_bytes_per_cycle=0.5)) == base_verilog
 
 
-@pytest.mark.parametrize("knob", KNOBS)
-def test_each_knob_changes_the_cycles(knob, workload):
-    assert (
-        compile_workload(workload, stepped(BASE, knob)).cycles
-        != compile_workload(workload, BASE).cycles
+@pytest.mark.parametrize("knob", [knob for knob in KNOBS if knob not in SYSTEM_KNOBS])
+def test_each_knob_changes_the_cycles_unless_it_is_free(knob, workload):
+    if knob == "runtime_addresses":
+        rows = dsl.input("rows", (3,), dsl.i32)
+        workload = dsl.Workload(dsl.gather(dsl.input("x", (50, 16), dsl.i8), rows))
+    before, after = (compile_workload(workload, each).cycles for each in without_and_with(knob))
+    assert (before == after) == (knob in FREE_KNOBS)
+
+
+def test_shorter_bursts_cost_cycles_where_each_has_a_price(workload):
+    long, short = (
+        diastole.compile(workload, BASE.replace(max_burst_beats=beats), system="qspi-psram").cycles
+        for beats in (256, 16)
     )
+    assert long < short
 
 
 def test_the_ports_are_a_clock_a_reset_an_interrupt_and_two_buses(base_verilog):
@@ -96,7 +118,7 @@ def test_no_register_relies_on_an_initial_value(base_verilog):
 def test_every_name_is_plain_and_the_header_has_the_knobs_and_the_licence(base_verilog):
     assert not re.search(r"[\\$](?!signed)", base_verilog)
     header = base_verilog.partition("module")[0]
-    assert "SPDX-License-Identifier: Apache-2.0" in header and "cols = 4" in header
+    assert "SPDX-License-Identifier: Apache-2.0" in header and "cols = 2" in header
 
 
 def test_a_renamed_identifier_never_meets_another():
@@ -119,6 +141,7 @@ def verify(name, hardware):
     [
         pytest.param(TINY, id="tiny"),
         pytest.param(SMALL, id="small"),
+        pytest.param(FEATURED, id="featured"),
         verify("ref16", PRESETS["ref16"]),
         verify("64x64", Hardware(rows=64, cols=64, scratchpad_kib=4096, bus_bytes=64)),
     ],
