@@ -20,9 +20,8 @@ from diastole.dsa.legality import places
 from diastole.dsa.program import Program, Slot, tensor_alignment
 from diastole.sim import iss
 from diastole.sim.iss.chip import DTYPES, Chip
-from diastole.sim.iss.matrix import run_matrix
+from diastole.sim.iss.execution import actions
 from diastole.sim.iss.nest import both, signed
-from diastole.sim.iss.vector import run_transpose, run_vector
 from tests.random_operands import Arena, NoRoomError, Operands, used_lanes, whole
 
 KINDS = ("load", "store", "halo", "matrix", "filter", "vector", "temporary", "transpose", "table")
@@ -32,7 +31,6 @@ _SOURCE_BYTES = 9216
 _SCATTER = range(2560, 5632)
 """The part of the workspace and outputs that random stores hit. It spans a 4 KiB boundary."""
 _SMALLEST_INSTRUCTION_BYTES = 32
-_TRIALS = {isa.Matrix: run_matrix, isa.Vector: run_vector, isa.Transpose: run_transpose}
 
 
 def random_hardware(seed, largest_side=16):
@@ -198,7 +196,7 @@ class _Generator:
         while True:
             try:
                 first, *rest = getattr(self, kind)(dice, 1 if hole.tiny else 60)
-                if type(first) in _TRIALS:
+                if isinstance(first, isa.Matrix | isa.Vector | isa.Transpose):
                     self.try_out(first, hole)
             except NoRoomError:
                 continue
@@ -210,10 +208,11 @@ class _Generator:
 
     def try_out(self, instruction, hole):
         """Overlap between operands is easier to detect than to avoid."""
-        for self.chip.registers, self.chip.phases in zip(hole.registers, hole.phases, strict=True):
+        for self.chip.registers, phases in zip(hole.registers, hole.phases, strict=True):
+            self.chip.phases = sum(on << number for number, on in enumerate(phases))
             operands = {each[0]: self.chip.operand(*each) for each in places(instruction)}
             try:
-                _TRIALS[type(instruction)](self.chip, instruction, operands)
+                list(actions(self.chip, instruction, operands))
             except iss.ProgramError as error:
                 if "outside its banks" in str(error):
                     raise

@@ -108,7 +108,7 @@ class Job:
         if not self._executable.meaningful:
             raise UserError(
                 f"{name} is a float model that is timed as int8, so its outputs mean nothing. "
-                "Quantize it with --calibrate SAMPLES.npz, or ask for no output."
+                "Quantize it with --calibrate, or ask for no output."
             )
         if self._obstacles:
             raise UserError(

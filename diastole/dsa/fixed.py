@@ -94,9 +94,11 @@ def scale(
     if rounding is Rounding.TWICE:
         first = np.minimum(bits, 31)
         product, bits = _halves_up(product, first), bits - first
-    rounded = np.sign(product) * _halves_up(np.abs(product), bits)
-    return np.asarray(np.clip(rounded, INT32_MIN, INT32_MAX), np.int64)
+    # One less moves a negative tie, and nothing else, to the next result down.
+    rounded = _halves_up(product - ((product < 0) & (bits > 0)), bits)
+    return np.asarray(np.minimum(np.maximum(rounded, INT32_MIN), INT32_MAX), np.int64)
 
 
 def _halves_up(values: Values, bits: Values) -> Values:
-    return np.where(bits > 0, ((values >> np.maximum(bits - 1, 0)) + 1) >> 1, values)
+    last_bit = np.minimum(bits, 1)
+    return np.asarray(((values >> (bits - last_bit)) + last_bit) >> last_bit)

@@ -1,7 +1,12 @@
-"""The state inside the accelerator, and checked access to its memories."""
+"""The state inside the accelerator, and checked access to its memories.
 
+An instruction is simulated in two parts. Planning works out its addresses and checks them, and
+gives *actions*, which move the data. Repeats meet the same addresses again, and reuse the actions.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -13,6 +18,8 @@ from diastole.dsa.legality import ProgramError
 from diastole.sim.iss.nest import Mask, spread
 
 Bytes = npt.NDArray[np.uint8]
+Action: TypeAlias = Callable[[], None]
+Reader: TypeAlias = Callable[[], npt.NDArray[Any]]
 DTYPES: dict[isa.Storage, np.dtype[Any]] = {
     isa.Storage.I8: np.dtype("i1"),
     isa.Storage.I16: np.dtype("<i2"),
@@ -49,7 +56,8 @@ class Chip:
     def __init__(self, hardware: Hardware, random: np.random.Generator) -> None:
         self.hardware = hardware
         self.registers = [0] * isa.REGISTERS
-        self.phases = [False] * isa.PHASES
+        self.phases = 0
+        """Bit n is phase n."""
         self.address_mask = (1 << hardware.address_bits) - 1
         # A guarded window may start just below address 0, so the first bytes repeat at the end.
         self._mirror_bytes = max(4 * hardware.vector_lanes, hardware.window_bytes)
@@ -64,7 +72,7 @@ class Chip:
         """Where `place` is now."""
         hardware = self.hardware
         size = hardware.accumulator_bank_vectors if in_accumulator else hardware.bank_bytes
-        moved = place.bank_count if self.phases[place.phase] else 0
+        moved = place.bank_count if self.phases >> place.phase & 1 else 0
         banks = range(place.first_bank + moved, place.first_bank + moved + place.bank_count)
         if banks.stop > (ACCUMULATOR_BANKS if in_accumulator else hardware.banks):
             raise ProgramError(f"phase {place.phase} moves {name} past the last bank")
@@ -93,54 +101,64 @@ class Chip:
             )
         return starts
 
-    def read(
+    def reader(
         self,
         operand: Operand,
         starts: Values,
         lanes: int,
         storage: isa.Storage = isa.Storage.I8,
         used: Mask | None = None,
-    ) -> npt.NDArray[Any]:
-        """`lanes` elements from each start, on one more axis. Unused ones hold anything."""
+    ) -> Reader:
+        """Reads `lanes` elements from each start, on one more axis. Unused ones hold anything."""
         if storage == isa.Storage.ACCUMULATOR:
             starts = self.checked(operand, starts, lanes, 0, used)
-            return self.vectors.take(starts, axis=0, mode="clip")[..., :lanes]
-        dtype = DTYPES[storage]
+            return lambda: self.vectors.take(starts, axis=0, mode="clip")[..., :lanes]
+        dtype, memory, mirrored = DTYPES[storage], self.scratchpad, self._mirror_bytes
         starts = self.checked(operand, starts, lanes, dtype.itemsize, used)
-        self.scratchpad[-self._mirror_bytes :] = self.scratchpad[: self._mirror_bytes]
+        wraps = starts.max() + lanes * dtype.itemsize > self.address_mask + 1
         # NumPy gathers a window several times faster as one opaque item than as a row.
-        items = windows(self.scratchpad, f"V{lanes * dtype.itemsize}", 1)[:, 0]
-        return np.ascontiguousarray(items[starts][..., None]).view(dtype)
+        items = windows(memory, f"V{lanes * dtype.itemsize}", 1)[:, 0]
+        chosen = np.ascontiguousarray(starts)[..., None]
 
-    def write(
+        def read() -> npt.NDArray[Any]:
+            if wraps:
+                memory[-mirrored:] = memory[:mirrored]
+            return np.asarray(items[chosen].view(dtype))
+
+        return read
+
+    def writer(
         self,
         operand: Operand,
         starts: Values,
-        values: npt.NDArray[Any],
+        shape: tuple[int, ...],
         storage: isa.Storage = isa.Storage.I8,
         used: Mask | None = None,
-    ) -> None:
-        """Write the used lanes of each point in turn, keeping the low bytes of each value."""
-        lanes = values.shape[-1]
-        dtype = DTYPES.get(storage, np.dtype(np.int32))
-        in_accumulator = storage == isa.Storage.ACCUMULATOR
-        starts = self.checked(operand, starts, lanes, 0 if in_accumulator else dtype.itemsize, used)
-        if in_accumulator:
-            memory, starts = (
-                self.vectors.reshape(-1).view(np.uint8),
-                starts * self.vectors[0].nbytes,
-            )
+    ) -> Callable[[npt.NDArray[Any]], None]:
+        """Writes values of `shape`: the used lanes of each point in turn, and their low bytes."""
+        lanes, dtype = shape[-1], DTYPES.get(storage, np.dtype(np.int32))
+        if storage == isa.Storage.ACCUMULATOR:
+            memory = self.vectors.reshape(-1).view(np.uint8)
+            starts = self.checked(operand, starts, lanes, 0, used) * self.vectors[0].nbytes
         else:
             memory = self.scratchpad
-        data = np.ascontiguousarray(values, dtype).view(np.uint8)
-        starts = spread(starts, data.shape[:-1])
+            starts = self.checked(operand, starts, lanes, dtype.itemsize, used)
+        starts = spread(starts, shape[:-1])
         if used is None:
-            scatter(memory, starts.reshape(-1), data.reshape(-1, data.shape[-1]))
-        else:
-            chosen = spread(used, values.shape).repeat(dtype.itemsize, axis=-1)
-            memory[(starts[..., None] + np.arange(data.shape[-1]))[chosen]] = data[chosen]
+            rows, targets = windows(memory, dtype, lanes), np.ascontiguousarray(starts)
+            return lambda values: rows.__setitem__(targets, values)
+        chosen, elements = spread(used, shape), windows(memory, dtype, 1)[:, 0]
+        targets = (starts[..., None] + np.arange(lanes) * dtype.itemsize)[chosen]
+        return lambda values: elements.__setitem__(targets, spread(values, shape)[chosen])
+
+
+def gather(memory: Bytes, starts: Values, run_bytes: int) -> Bytes:
+    """The run at each start."""
+    runs = windows(memory, f"V{run_bytes}", 1)[:, 0][starts]
+    return np.asarray(runs.view(np.uint8).reshape(-1, run_bytes))
 
 
 def scatter(memory: Bytes, starts: Values, runs: Bytes) -> None:
     """Copy each run to its start. Where runs overlap the later one stays."""
-    windows(memory, np.uint8, runs.shape[-1])[starts] = runs
+    kind = f"V{runs.shape[-1]}"
+    windows(memory, kind, 1)[:, 0][starts] = np.ascontiguousarray(runs).view(kind)[:, 0]

@@ -1,7 +1,7 @@
 """The matrix engine: an instruction's passes become a few BLAS calls."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from diastole.dsa import isa
 from diastole.dsa.fixed import Values
 from diastole.dsa.latency import pass_points
 from diastole.dsa.legality import ProgramError
-from diastole.sim.iss.chip import Chip, Operand
+from diastole.sim.iss.chip import Action, Chip, Operand, Reader
 from diastole.sim.iss.filter import filter_sums
 from diastole.sim.iss.nest import Box, Mask, both, boxes, spread
 
@@ -20,8 +20,10 @@ _FLOAT32_DEPTH = 1 << 10
 """Sums of this many int8 products stay within the 24 bits that float32 holds exactly."""
 
 
-def run_matrix(chip: Chip, matrix: isa.Matrix, operands: Mapping[str, Operand]) -> None:
-    """Execute `matrix`."""
+def plan_matrix(
+    chip: Chip, matrix: isa.Matrix, operands: Mapping[str, Operand]
+) -> Iterator[Action]:
+    """The actions of `matrix`."""
     hardware = chip.hardware
     streamed = math.prod(matrix.counts[: isa.STREAM_LOOPS])
     if streamed > len(chip.rows):
@@ -33,9 +35,9 @@ def run_matrix(chip: Chip, matrix: isa.Matrix, operands: Mapping[str, Operand]) 
         if matrix.filter:
             sums = filter_sums(chip, matrix, matrix.filter, operands, box)
         else:
-            sums = _products(*_read(chip, matrix, operands, box), box, merged)
+            sums = _products(*_readers(chip, matrix, operands, box), box, merged)
         rows = _rows(chip, matrix, operands["out"], box, merged)
-        _accumulate(chip, rows, sums, _replaces(matrix, box, merged))
+        yield _accumulation(chip, rows, sums, _replaces(matrix, box, merged))
 
 
 def _merged_loops(matrix: isa.Matrix) -> int:
@@ -52,17 +54,15 @@ def _merged_loops(matrix: isa.Matrix) -> int:
     return merged
 
 
-def _read(
+def _readers(
     chip: Chip, matrix: isa.Matrix, operands: Mapping[str, Operand], box: Box
-) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
+) -> tuple[Reader, Reader]:
     depth = max(matrix.depth.full, matrix.depth.last)
     width = max(matrix.width.full, matrix.width.last)
     deep, wide = box.active(matrix.depth, depth), box.active(matrix.width, width)
     real = box.real(matrix.guards, chip.registers, depth)
     starts = box.affine(operands["x"].start, matrix.x_strides)
-    x = chip.read(operands["x"], starts, depth, used=both(deep, real))
-    if real is not None:
-        x = np.where(real, x, np.int8(matrix.pad))
+    stream = chip.reader(operands["x"], starts, depth, used=both(deep, real))
 
     starts = box.affine(operands["w"].start, (0,) * isa.STREAM_LOOPS + matrix.w_strides)
     held = both(
@@ -71,34 +71,51 @@ def _read(
     per_byte = 2 if matrix.palette else 1
     rows = np.arange(-(-depth // per_byte)) * (matrix.w_row_stride & chip.address_mask)
     used = None if held is None else held[..., ::per_byte, :]
-    w = chip.read(operands["w"], starts[..., None] + rows, width, used=used)
-    if matrix.palette:
-        w = _unpack(w, matrix.palette)[..., :depth, :]
-    return x, w if held is None else w * held
+    tiles = chip.reader(operands["w"], starts[..., None] + rows, width, used=used)
+    unpack = _unpacker(matrix.palette) if matrix.palette else None
+
+    def read_x() -> npt.NDArray[Any]:
+        return stream() if real is None else np.where(real, stream(), np.int8(matrix.pad))
+
+    def read_w() -> npt.NDArray[Any]:
+        w = unpack(tiles())[..., :depth, :] if unpack else tiles()
+        return w if held is None else w * held
+
+    return read_x, read_w
 
 
-def _unpack(packed: npt.NDArray[Any], palette: isa.Palette) -> npt.NDArray[np.int8]:
-    """Tiles with twice as many rows, of the palette's values."""
+def _unpacker(palette: isa.Palette) -> Callable[[npt.NDArray[Any]], npt.NDArray[np.int8]]:
+    """Makes tiles with twice as many rows, of the palette's values."""
     values, size = np.array(palette.values, np.int8), isa.PALETTE_ENTRIES
-    tables = (np.tile(values, size), values.repeat(size))
-    halves = (packed.tobytes().translate(table.tobytes()) for table in tables)
-    rows = [np.frombuffer(half, np.int8).reshape(packed.shape) for half in halves]
-    return np.concatenate(rows, axis=-1).reshape(*packed.shape[:-2], -1, packed.shape[-1])
+    tables = (np.tile(values, size).tobytes(), values.repeat(size).tobytes())
+
+    def unpack(packed: npt.NDArray[Any]) -> npt.NDArray[np.int8]:
+        *outer, width = packed.shape
+        halves = [np.frombuffer(packed.tobytes().translate(each), f"V{width}") for each in tables]
+        return np.stack(halves, axis=-1).view(np.int8).reshape(*outer[:-1], -1, width)
+
+    return unpack
 
 
-def _products(x: npt.NDArray[Any], w: npt.NDArray[Any], box: Box, merged: int) -> Values:
-    """Sums by group of passes, streamed row and column."""
+def _products(read_x: Reader, read_w: Reader, box: Box, merged: int) -> Callable[[], Values]:
+    """Works out sums by group of passes, streamed row and column."""
     outer = isa.MATRIX_LOOPS - merged
     groups, summed, stream = box.shape[:outer], box.shape[outer:-2], box.shape[-2:]
-    depth, width = w.shape[-2:]
-    total_depth = math.prod(summed) * depth
-    exact = np.float32 if total_depth <= _FLOAT32_DEPTH else np.float64
-    x = spread(x, (*x.shape[:outer], *summed, *stream, depth))
-    x = np.moveaxis(x, (-3, -2), (outer, outer + 1)).astype(exact, order="C")
-    w = spread(w, (*w.shape[:outer], *summed, 1, 1, depth, width)).astype(exact, order="C")
-    sums = x.reshape(*x.shape[:outer], -1, total_depth) @ w.reshape(*w.shape[:outer], -1, width)
-    sums = spread(sums.astype(np.int64), (*groups, math.prod(stream), width))
-    return sums.reshape(-1, *sums.shape[-2:])
+    passes, points = len(box.shape) - isa.STREAM_LOOPS, math.prod(stream)
+    by_point = (*range(outer), passes, passes + 1, *range(outer, passes), -1)
+
+    def sums() -> Values:
+        x, w = read_x(), read_w()
+        depth, width = w.shape[-2:]
+        total_depth = math.prod(summed) * depth
+        exact = np.float32 if total_depth <= _FLOAT32_DEPTH else np.float64
+        x = spread(x, (*x.shape[:outer], *summed, *stream, depth)).transpose(by_point)
+        x = x.astype(exact, order="C").reshape(*x.shape[:outer], points, total_depth)
+        w = spread(w, (*w.shape[:outer], *summed, 1, 1, depth, width)).astype(exact, order="C")
+        products = (x @ w.reshape(*w.shape[:outer], total_depth, width)).astype(np.int64)
+        return spread(products, (*groups, points, width)).reshape(-1, points, width)
+
+    return sums
 
 
 def _rows(chip: Chip, matrix: isa.Matrix, out: Operand, box: Box, merged: int) -> Values:
@@ -128,10 +145,15 @@ def _distinct(rows: Values) -> bool:
     return bool(np.bincount(rows.reshape(-1)).max() == 1)
 
 
-def _accumulate(chip: Chip, rows: Values, sums: Values, replaces: Mask) -> None:
+def _accumulation(chip: Chip, rows: Values, sums: Callable[[], Values], replaces: Mask) -> Action:
     groups = [slice(None)] if _distinct(rows) else [slice(n, n + 1) for n in range(len(rows))]
-    for group in groups:
-        totals = chip.rows[rows[group]]
-        totals[replaces[group]] = 0
-        totals[..., : sums.shape[-1]] += sums[group].astype(np.int32)
-        chip.rows[rows[group]] = totals
+    kept = np.asarray(~replaces[:, None, None], np.int32)
+
+    def accumulate() -> None:
+        added = sums().astype(np.int32)
+        for group in groups:
+            totals = chip.rows[rows[group]] * kept[group]
+            totals[..., : added.shape[-1]] += added[group]
+            chip.rows[rows[group]] = totals
+
+    return accumulate

@@ -5,7 +5,7 @@ Memory that the program has not written holds seeded garbage, so reading it show
 
 import bisect
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,11 @@ import numpy.typing as npt
 
 from diastole.dsa import isa
 from diastole.dsa.bus import runtime_registers
-from diastole.dsa.legality import ProgramError, check_program, locate, places
+from diastole.dsa.legality import ProgramError, check_program, locate
 from diastole.dsa.program import Program
-from diastole.sim.iss.chip import Bytes, Chip, Operand, garbage
-from diastole.sim.iss.matrix import run_matrix
-from diastole.sim.iss.nest import signed
+from diastole.sim.iss.chip import Bytes, Chip, garbage
+from diastole.sim.iss.execution import Execution
 from diastole.sim.iss.transfer import ExternalMemory, Race
-from diastole.sim.iss.vector import run_table, run_transpose, run_vector
 from diastole.sim.regions import Tensors, pack_inputs, unpack_outputs
 
 Outputs = dict[str, npt.NDArray[Any]]
@@ -45,6 +43,7 @@ class Session:
         self._workspace = garbage(self._random, program.region_bytes[isa.Region.WORKSPACE])
         self._constants: dict[Program, Bytes] = {}
         """Those of each program that has been checked."""
+        self._executions: dict[Program, Execution] = {}
         self.reset()
 
     def reset(self) -> None:
@@ -69,7 +68,7 @@ class Session:
             regions = (self._constants[program], self._workspace, packed, results)
             from_data = runtime_registers(program.instructions)
             external = ExternalMemory(regions, self._random, scrambled, from_data)
-            _execute(program, self._chip, external)
+            self._executions[program].run(external)
             return unpack_outputs(program, results.tobytes()), external.races
 
         outputs, races = attempt(())
@@ -97,6 +96,7 @@ class Session:
             raise ProgramError(f"CONSTANTS has more than its {size_bytes} bytes.")
         constants = program.constants.ljust(size_bytes, b"\0")
         self._constants[program] = np.frombuffer(constants, np.uint8)
+        self._executions[program] = Execution(program, self._chip)
 
     def _memories(self) -> list[npt.NDArray[Any]]:
         """All that lasts from one run to the next."""
@@ -112,93 +112,3 @@ def _describe(program: Program, race: Race) -> str:
         f"{store} overwrites {where}, which {load} read, "
         "and neither a fence nor a chain of banks makes it wait."
     )
-
-
-def _execute(program: Program, chip: Chip, memory: ExternalMemory) -> None:
-    chip.registers, chip.phases = [0] * isa.REGISTERS, [False] * isa.PHASES
-    order = _Order()
-    operands_of = [list(places(instruction)) for instruction in program.instructions]
-    for index in _walk(program.instructions, chip.registers):
-        instruction = program.instructions[index]
-        if flip := getattr(instruction, "flip", 0):
-            chip.phases[flip] ^= True
-        try:
-            operands = {each[0]: chip.operand(*each) for each in operands_of[index]}
-            banks = [
-                (in_accumulator, bank)
-                for name, _, in_accumulator in operands_of[index]
-                for bank in operands[name].banks
-            ]
-            ended = order.enter(instruction, banks, memory.loads)
-            _step(chip, memory, instruction, operands, index, ended)
-        except ProgramError as error:
-            moved = {number: value for number, value in enumerate(chip.registers) if value}
-            state = f" with registers {moved}" if moved else ""
-            raise ProgramError(f"{locate(program, index)}{state}: {error}.") from None
-
-
-def _walk(instructions: Sequence[isa.Instruction], registers: list[int]) -> Iterator[int]:
-    """The index of each engine instruction as it runs. Steps `registers` on the way."""
-    repeats: list[tuple[int, int]] = []
-    index = 0
-    while not isinstance(instruction := instructions[index], isa.Halt):
-        if isinstance(instruction, isa.Repeat):
-            repeats.append((index, instruction.count))
-        elif isinstance(instruction, isa.Next):
-            for number, step in enumerate(instruction.steps, 1):
-                registers[number] = signed(registers[number] + step)
-            start, left = repeats.pop()
-            if left > 1:
-                repeats.append((start, left - 1))
-                index = start
-        else:
-            yield index
-        index += 1
-
-
-def _step(
-    chip: Chip,
-    memory: ExternalMemory,
-    instruction: isa.Instruction,
-    operands: Mapping[str, Operand],
-    index: int,
-    loads_ended: int,
-) -> None:
-    match instruction:
-        case isa.Load():
-            memory.load(chip, instruction, operands, index)
-        case isa.Store():
-            memory.store(chip, instruction, operands, index, loads_ended)
-        case isa.Matrix():
-            run_matrix(chip, instruction, operands)
-        case isa.Vector():
-            run_vector(chip, instruction, operands)
-        case isa.Transpose():
-            run_transpose(chip, instruction, operands)
-        case isa.Table():
-            run_table(chip, instruction, operands)
-        case isa.SetRegister(target=target):
-            source = operands["source"]
-            word = chip.read(source, np.array([source.start]), 1, isa.Storage.I32)
-            chip.registers[target] = int(word.item())
-
-
-class _Order:
-    """How many loads must be over when an instruction starts, however the bus stalls.
-
-    Engines start instructions in order, and a bank passes on only when its owner has ended.
-    """
-
-    def __init__(self) -> None:
-        self._engines = dict.fromkeys(isa.Engine, 0)
-        self._banks: dict[tuple[bool, int], int] = {}
-
-    def enter(self, instruction: isa.Instruction, banks: list[tuple[bool, int]], loads: int) -> int:
-        """Account for the next instruction, which follows `loads` loads."""
-        engine = isa.ENGINES[type(instruction)]
-        ended = max(self._engines[engine], *(self._banks.get(bank, 0) for bank in banks))
-        if isinstance(instruction, isa.Store) and instruction.fence:
-            ended = loads
-        self._engines[engine] = ended
-        self._banks.update(dict.fromkeys(banks, loads + 1 if engine == isa.Engine.LOAD else ended))
-        return ended

@@ -1,6 +1,6 @@
 """The vector engine: its pipeline, transposition and the lookup table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from diastole.dsa import fixed, isa
 from diastole.dsa.fixed import INT32_MAX, INT32_MIN, Values
 from diastole.dsa.legality import ProgramError
-from diastole.sim.iss.chip import DTYPES, Chip, Operand, windows
+from diastole.sim.iss.chip import DTYPES, Action, Chip, Operand, Reader, windows
 from diastole.sim.iss.nest import Box, Mask, both, boxes, signed, spread
 
 _BOX_ELEMENTS = 1 << 16
@@ -20,36 +20,53 @@ _COMBINE: dict[isa.Combine, np.ufunc] = {
 _IDENTITY = {isa.Combine.ADD: 0, isa.Combine.MIN: INT32_MAX, isa.Combine.MAX: INT32_MIN}
 
 
-def run_vector(chip: Chip, vector: isa.Vector, operands: Mapping[str, Operand]) -> None:
-    """Execute `vector`."""
+def plan_vector(
+    chip: Chip, vector: isa.Vector, operands: Mapping[str, Operand]
+) -> Iterator[Action]:
+    """The actions of `vector`."""
     lanes = max(vector.lanes.full, vector.lanes.last)
     reduced = range(vector.reduce_loops)
     last_point: Any = (..., *(slice(-1, None) for _ in reduced), slice(None))
     axes = tuple(-2 - loop for loop in reduced) + ((-1,) if vector.across_lanes else ())
-    reduction = _COMBINE[vector.reduce]
-    overlap = _Overlap(chip, vector, operands, lanes)
-    partial = None
-    for box in boxes(vector.counts, _BOX_ELEMENTS // lanes):
+    reduction, overlap = _COMBINE[vector.reduce], _Overlap(chip, vector, operands, lanes)
+    low, high = signed(vector.low), signed(vector.high)
+    partial: list[Values] = []
+    """The total of a reduction that goes on in the next box."""
+
+    def action(box: Box) -> Action:
         active = box.active(vector.lanes, lanes)
         real = box.real(vector.guards, chip.registers, lanes)
-        values = _points(chip, vector, operands, box, active, real)
-        values = spread(values, (*box.shape, lanes))
-        if axes:
+        points, shape = _points(chip, vector, operands, box, active, real), (*box.shape, lanes)
+
+        def results() -> Values:
+            if not axes:
+                return points()
+            values = spread(points(), shape)
             if active is not None:
                 values = np.where(active, values, _IDENTITY[vector.reduce])
             values = reduction.reduce(values, axis=axes, keepdims=True)
-            values = fixed.wrap(values if partial is None else reduction(partial, values))
-        complete = all(box.ranges[loop].stop == vector.counts[loop] for loop in reduced)
-        partial = None if complete else values
+            return fixed.wrap(reduction(partial.pop(), values) if partial else values)
+
+        if any(box.ranges[loop].stop < vector.counts[loop] for loop in reduced):
+            overlap.check_reads(box, active, real)
+            return lambda: partial.append(results())
+
+        left = tuple(1 if axis in axes else size for axis, size in enumerate(shape, -len(shape)))
         written = None if active is None or vector.across_lanes else active[last_point]
-        if complete:
-            values = np.minimum(np.maximum(values, signed(vector.low)), signed(vector.high))
-            if vector.lookup:
-                values = chip.table[values & isa.TABLE_ENTRIES - 1]
-            starts = box.affine(operands["out"].start, vector.out.strides)
-            chip.write(operands["out"], starts, values, vector.out.storage, written)
-            overlap.wrote(box, box.serial()[..., None][last_point], values.shape[-1], written)
+        starts = box.affine(operands["out"].start, vector.out.strides)
+        write = chip.writer(operands["out"], starts, left, vector.out.storage, written)
+        overlap.wrote(box, last_point, left[-1], written)
         overlap.check_reads(box, active, real)
+
+        def finish() -> None:
+            values = results()
+            if (low, high) != (INT32_MIN, INT32_MAX):
+                values = np.minimum(np.maximum(values, low), high)
+            write(chip.table[values & isa.TABLE_ENTRIES - 1] if vector.lookup else values)
+
+        return finish
+
+    return map(action, boxes(vector.counts, _BOX_ELEMENTS // lanes))
 
 
 def _points(
@@ -59,31 +76,36 @@ def _points(
     box: Box,
     active: Mask | None,
     real: Mask | None,
-) -> Values:
-    """The pipeline's value at each point and lane, up to the reduction."""
+) -> Callable[[], Values]:
+    """Works out the pipeline's value at each point and lane, up to the reduction."""
     lanes = max(vector.lanes.full, vector.lanes.last)
 
-    def source(name: str, used: Mask | None = active) -> Values:
+    def source(name: str, used: Mask | None = active) -> Reader:
         stream = getattr(vector, name)
         if not isinstance(stream, isa.Stream):
-            return np.asarray(signed(stream), np.int64)
+            return np.asarray(signed(stream), np.int64).view
         starts = box.affine(operands[name].start, stream.strides)
         width = 1 if stream.broadcast else lanes
-        return chip.read(operands[name], starts, width, stream.storage, used).astype(np.int64)
+        return chip.reader(operands[name], starts, width, stream.storage, used)
 
-    values = source("a", both(active, real))
-    if real is not None:
-        values = np.where(real, values, signed(vector.pad))
-    values = fixed.alu(fixed.Alu(vector.alu), values, source("b"))
-    if vector.lift:
-        values = fixed.wrap(values << vector.lift)
-    if vector.product == isa.Product.SELECT:
-        values = np.where(values != 0, source("c"), source("d"))
-    elif (vector.c, vector.d) != (1, 0):
-        values = fixed.scale(values, source("c"), source("d"), fixed.Rounding(vector.product))
-    if (vector.combine, vector.e) != (isa.Combine.ADD, 0):
-        values = fixed.wrap(_COMBINE[vector.combine](values, source("e")))
-    return values
+    a, (b, c, d, e) = source("a", both(active, real)), map(source, "bcde")
+    alu, selects = fixed.Alu(vector.alu), vector.product == isa.Product.SELECT
+    scales = not selects and (vector.c, vector.d) != (1, 0)
+    rounding = fixed.Rounding(vector.product) if scales else None
+    combines = (vector.combine, vector.e) != (isa.Combine.ADD, 0)
+
+    def points() -> Values:
+        values = a() if real is None else np.where(real, a(), np.int64(signed(vector.pad)))
+        values = fixed.alu(alu, values, b())
+        if vector.lift:
+            values = fixed.wrap(values << vector.lift)
+        if selects:
+            values = np.where(values != 0, c(), d()).astype(np.int64)
+        elif rounding is not None:
+            values = fixed.scale(values, c(), d(), rounding)
+        return fixed.wrap(_COMBINE[vector.combine](values, e())) if combines else values
+
+    return points
 
 
 class _Overlap:
@@ -99,9 +121,10 @@ class _Overlap:
             size = chip.vectors.size if in_accumulator else len(chip.scratchpad)
             self._first_write = np.full(size, np.iinfo(np.int64).max)
 
-    def wrote(self, box: Box, serial: Values, lanes: int, used: Mask | None) -> None:
-        """Note the writes of the points numbered `serial`."""
+    def wrote(self, box: Box, writing: Any, lanes: int, used: Mask | None) -> None:
+        """Note the writes of the points that the index `writing` selects."""
         if self._suspects:
+            serial = box.serial()[..., None][writing]
             np.minimum.at(self._first_write, *self._touched("out", box, serial, lanes, used))
 
     def check_reads(self, box: Box, active: Mask | None, real: Mask | None) -> None:
@@ -159,8 +182,10 @@ def _apart(counts: Sequence[int], strides: Sequence[int], width: int) -> bool:
     return True
 
 
-def run_transpose(chip: Chip, transpose: isa.Transpose, operands: Mapping[str, Operand]) -> None:
-    """Execute `transpose`."""
+def plan_transpose(
+    chip: Chip, transpose: isa.Transpose, operands: Mapping[str, Operand]
+) -> Iterator[Action]:
+    """The actions of `transpose`."""
     source, out = operands["source"], operands["out"]
     height, width, mask = transpose.height, transpose.width, chip.address_mask
     shared = source.low < out.high and out.low < source.high
@@ -170,8 +195,8 @@ def run_transpose(chip: Chip, transpose: isa.Transpose, operands: Mapping[str, O
         reads = reads + np.arange(height) * (transpose.source_row_stride & mask)
         writes = box.affine(out.start, transpose.out_strides)[..., None]
         writes = writes + np.arange(width) * (transpose.out_row_stride & mask)
-        blocks = chip.read(source, reads, width).swapaxes(-1, -2)
-        chip.write(out, writes, spread(blocks, (*box.shape, width, height)))
+        write = chip.writer(out, writes, (*box.shape, width, height))
+        yield _turned(chip.reader(source, reads, width), write)
         if shared:
             windows(was_read, np.uint8, width)[reads & mask] = 1
             windows(was_written, np.uint8, height)[writes & mask] = 1
@@ -179,8 +204,12 @@ def run_transpose(chip: Chip, transpose: isa.Transpose, operands: Mapping[str, O
         raise ProgramError("the bytes read and the bytes written overlap")
 
 
-def run_table(chip: Chip, table: isa.Table, operands: Mapping[str, Operand]) -> None:
-    """Execute `table`."""
+def _turned(read: Reader, write: Callable[[Values], None]) -> Action:
+    return lambda: write(read().swapaxes(-1, -2))
+
+
+def plan_table(chip: Chip, table: isa.Table, operands: Mapping[str, Operand]) -> Iterator[Action]:
+    """The action of `table`."""
     source = operands["source"]
-    start = np.array([signed(source.start)])
-    chip.table = chip.read(source, start, isa.TABLE_ENTRIES, table.storage)[0].astype(np.int64)
+    read = chip.reader(source, np.array([signed(source.start)]), isa.TABLE_ENTRIES, table.storage)
+    yield lambda: np.copyto(chip.table, read()[0])
