@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,7 +15,9 @@ from diastole.compiler.importers.language import importer
 from diastole.compiler.importers.language.files import ModelFiles, is_language_model
 from diastole.compiler.options import Options
 from diastole.dsa.errors import MismatchError, UserError, suggestion
+from diastole.dsa.program import Program
 from diastole.loop.study import ENGINES, check_whole
+from diastole.sim import iss
 
 DEFAULT_TOKENS = 32
 OWN_TEXT = Path(importer.__file__).with_name("calibration.txt")
@@ -99,15 +101,8 @@ class Generation:
             "clock_mhz": clock_mhz,
         }
         importing = {"context": room, "calibrate": calibrate or OWN_TEXT, **precision}
-        self._compiled = compile(
-            model,
-            hardware,
-            effort=effort,
-            options=options,
-            system=system,
-            **self._costs,
-            **importing,
-        )
+        self._compiler = {"effort": effort, "options": options, **self._costs}
+        self._compiled = compile(model, hardware, system=system, **self._compiler, **importing)
         self.simulation = simulate(self._compiled, **self._costs)
 
     def run(self, on_text: Callable[[str], None] | None = None, log: Log = quiet) -> Completion:
@@ -132,12 +127,23 @@ class Generation:
 
     def _tokens(self, steps: list[dict[str, Any]]) -> Iterator[int]:
         """The tokens after the prompt, without end. Every step's outputs join `steps`."""
-        session, waiting = self.simulation.session(), list(self._prompt)
+        decoding, fed = self._compiled.program, self._prompt
+        # A prefill would overwrite weights that stay on chip.
+        if len(fed) > 1 and not self._compiled.keeps_on_chip:
+            session = iss.Session(self._prefill())
+            steps.append(session.run({"tokens": np.array(fed, np.int32)}))
+        else:
+            session = iss.Session(decoding)
+            steps += [session.run({"tokens": np.array([token], np.int32)}) for token in fed]
         while True:
-            steps.append(session.run({"tokens": np.array([waiting.pop(0)], np.int32)}))
-            if not waiting:
-                waiting.append(int(steps[-1]["token"][0]))
-                yield waiting[0]
+            yield int(steps[-1]["token"][0])
+            steps.append(session.run({"tokens": steps[-1]["token"]}, decoding))
+
+    def _prefill(self) -> Program:
+        """The program for the prompt, which leaves its cache where decoding finds it."""
+        model = cast("importer.Decoding", self._compiled.workload).model
+        prefill = model.prefill(len(self._prompt))
+        return compile(prefill, self._compiled.hardware, **self._compiler).program
 
     def _text(self, written: list[int]) -> str:
         """Decoded with the prompt, since some tokenizers drop the space that starts a text."""
@@ -145,12 +151,13 @@ class Generation:
         return decode(self._prompt + written)[len(decode(self._prompt)) :]
 
     def _on_verilator(self, fed: list[int], steps: list[dict[str, Any]], log: Log) -> Simulation:
+        """The prompt goes in a token at a time here, so this checks the prefill too."""
         inputs = {"tokens": np.array(fed, np.int32)[:, None]}
         run = simulate(
             self._compiled, inputs=inputs, runs=len(fed), engine="rtl", log=log, **self._costs
         )
         for name, values in run.outputs.items():
-            if not np.array_equal(values, [step[name] for step in steps]):
+            if not np.array_equal(values[-len(steps) :], [step[name] for step in steps]):
                 raise MismatchError(
                     f"{run.name}: the RTL and the instruction-level simulator differ in {name!r}."
                 )

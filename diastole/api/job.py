@@ -1,7 +1,7 @@
 """The values of a job's runs: their inputs, and their outputs from either engine."""
 
-import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,12 +55,12 @@ class Session:
     def traced_run(self, inputs: Mapping[str, Array]) -> tuple[dict[str, Array], Call]:
         """The outputs of one more run, and the accelerator's part in it."""
         # A host step in the middle of a model runs the program again, from the same state.
-        before = self._copy_of(self._state) if self._host and self._host.ops else None
+        go_back = self._way_back() if self._host and self._host.ops else None
         calls: list[Call] = []
 
         def accelerator(own: dict[str, Array]) -> dict[str, Array]:
-            if calls and before is not None:
-                self._state = self._copy_of(before)
+            if calls and go_back:
+                go_back()
             calls.append(Call(own, self._advance(own)))
             return calls[-1].outputs
 
@@ -74,8 +74,13 @@ class Session:
         assert workload is not None
         return workload.evaluate(inputs, state)
 
-    def _copy_of(self, state: dict[str, Array] | iss.Session) -> dict[str, Array] | iss.Session:
-        return copy.deepcopy(state, {id(self._program): self._program})
+    def _way_back(self) -> Callable[[], None]:
+        """What gives all state the value that it has now."""
+        state = self._state
+        if isinstance(state, iss.Session):
+            return partial(state.restore, state.save())
+        saved = dict(state)
+        return lambda: setattr(self, "_state", dict(saved))
 
 
 class Job:

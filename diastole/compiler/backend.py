@@ -1,17 +1,20 @@
 """From nests to a timed program: the passes that know the whole machine, in their order."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from diastole.compiler.codegen.memory import ExternalMemory
 from diastole.compiler.codegen.program import Scheduled, generate, generate_alone
 from diastole.compiler.front import Lowered
 from diastole.compiler.nest.nest import Nest
 from diastole.compiler.options import Options
 from diastole.compiler.schedule import text
 from diastole.compiler.schedule.bands import in_bands, named_group
+from diastole.compiler.schedule.choices import Constraints, StageError
 from diastole.compiler.schedule.depth_first import with_bands
 from diastole.compiler.schedule.estimate import TRAFFIC_WEIGHT
 from diastole.compiler.schedule.learned import CostModel
@@ -55,15 +58,24 @@ class Attempt:
     preloads: Preloads
     stages: tuple[Scheduled, ...]
     program: Program
+    memory: ExternalMemory
 
 
 class Backend:
-    """Makes programs of one lowered workload for one machine, and remembers what they share."""
+    """Makes programs of one lowered workload for one machine, and remembers what they share.
+
+    With `earlier`, the memory of another program, they use its constants and its state.
+    """
 
     def __init__(
-        self, lowered: Lowered, hardware: Hardware, options: Options, given: text.ScheduleFile
+        self,
+        lowered: Lowered,
+        hardware: Hardware,
+        options: Options,
+        given: text.ScheduleFile,
+        earlier: ExternalMemory | None = None,
     ) -> None:
-        self.hardware, self.options, self.given = hardware, options, given
+        self.hardware, self.options, self.given, self.earlier = hardware, options, given, earlier
         whole = Outline.of(lowered.graph, lowered.nests)
         self.outline = in_bands(whole, [(named_group(whole, b), b.size) for b in given.bands])
         self._work: dict[Hashable, StageWork] = {}
@@ -87,8 +99,9 @@ class Backend:
             self._schedule(residency, preloads, n, effort) for n in range(len(residency.work))
         )
         # Banks for the stages' own buffers are picked in program order, with the instructions.
-        program = generate(residency, preloads, stages, options.prefetch)
-        return Attempt(policy, residency, preloads, stages, program)
+        memory = ExternalMemory(self.hardware, self.earlier)
+        program = generate(residency, preloads, stages, options.prefetch, memory)
+        return Attempt(policy, residency, preloads, stages, program, memory)
 
     def _work_of(self, traffic_weight: float, nest: Nest) -> StageWork:
         key = nest.signature, traffic_weight
@@ -120,10 +133,37 @@ class Backend:
     def _schedule(
         self, residency: Residency, preloads: Preloads, number: int, effort: int
     ) -> Scheduled:
-        """Stages with equal nests and capacity are scheduled once."""
         nest = residency.outline.nests[number]
         planner = Planner(nest, residency.capacity(number), self.hardware)
-        constraints = text.constraints(nest, self.given.stages.get(nest.stage.name, {}))
+        given = text.constraints(nest, self.given.stages.get(nest.stage.name, {}))
+        search = functools.partial(self._search, residency, preloads, number, effort, planner)
+        if given == Constraints() and (tiles := self._tiles_of_earlier_blocks(planner)):
+            # Where those do not fit, the stage gets a copy of the constant.
+            with contextlib.suppress(StageError):
+                return search(Constraints(tiles, keep=(None,) * len(nest.operands)))
+        return search(given)
+
+    def _tiles_of_earlier_blocks(self, planner: Planner) -> tuple[tuple[int, int], ...]:
+        """Those with which the stage reads its largest packed constant where it already lies."""
+        stored, operands = self.earlier.packed if self.earlier else {}, planner.nest.operands
+        shared = [n for n in planner.moved if operands[n].packed and operands[n].tensor in stored]
+        if not shared:
+            return ()
+        number = max(shared, key=lambda n: operands[n].tensor.size)
+        cuts = stored[operands[number].tensor].tiled.cuts_for(planner, number) or {}
+        return tuple((loop, cut.tile) for loop, cut in cuts.items())
+
+    def _search(
+        self,
+        residency: Residency,
+        preloads: Preloads,
+        number: int,
+        effort: int,
+        planner: Planner,
+        constraints: Constraints,
+    ) -> Scheduled:
+        """Stages with equal nests and capacity are scheduled once."""
+        nest = planner.nest
         loads_ahead = number in preloads.during and not residency.outline.loops_around[number]
         kind = nest.signature, planner.capacity, constraints, loads_ahead
         if (kind, effort) not in self._chosen:

@@ -168,15 +168,20 @@ def compile_workload(
 def _compile(
     workload: Workload, hardware: Hardware, effort: int, options: Options, given: text.ScheduleFile
 ) -> Compiled:
+    earlier = None
+    if workload.beside:
+        first = _compile(workload.beside, hardware, effort, options, text.ScheduleFile())
+        earlier, options = first._attempt.memory, replace(options, resident_weights=False)
     options = replace(
         options,
+        resident_state=options.resident_state and not workload.shares_state,
         prune=options.prune and given.prune,
         depth_first=options.depth_first and given.version > 1,
     )
     stationary = given.setting("stationary")
     lowered = lower_workload(workload, hardware, options, stationary, given.version == 1)
     _check_names(lowered, given)
-    backend = Backend(lowered, hardware, options, given)
+    backend = Backend(lowered, hardware, options, given, earlier)
 
     def compiled(policy: Policy, level: int) -> Compiled:
         attempt = backend.attempt(policy, level)

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from diastole.compiler.codegen.sharing import Tiled
 from diastole.compiler.dsl import ir
 from diastole.compiler.schedule.outline import Margins, Outline, size_bytes
 from diastole.compiler.schedule.routes import routes
@@ -38,17 +39,39 @@ class Blocks(NamedTuple):
     """Of each, if they are stored in code."""
 
 
+class Packed(NamedTuple):
+    """A constant that is stored a tile at a time."""
+
+    blocks: Blocks
+    tiled: Tiled
+    step_bytes: int
+    """What the blocks of one step take, if it moves with a loop."""
+
+
 def aligned(size: int, to: int) -> int:
     return -(-size // to) * to
 
 
 class ExternalMemory:
-    def __init__(self, hardware: Hardware) -> None:
+    """One program's regions. With `earlier` they extend those of another, so both can use them.
+
+    The constants of that one stay where they are, and so does each state of the same name.
+    """
+
+    def __init__(self, hardware: Hardware, earlier: "ExternalMemory | None" = None) -> None:
         self.hardware, self.alignment = hardware, tensor_alignment(hardware)
-        self.sizes = dict.fromkeys(Region, 0)
+        self.sizes, self.earlier = dict.fromkeys(Region, 0), earlier
+        self.packed: dict[ir.Tensor, Packed] = {}
+        self._states: dict[str, Home] = {}
         self._homes: dict[ir.Tensor, Home] = {}
         self._blocks: dict[Hashable, Blocks] = {}
         self._constants: list[tuple[int, Callable[[], ir.Array]]] = []
+        if earlier:
+            for region in (Region.CONSTANTS, Region.WORKSPACE):
+                self.sizes[region] = earlier.sizes[region]
+            self._states, self._blocks = dict(earlier._states), dict(earlier._blocks)
+            self._homes = {t: h for t, h in earlier._homes.items() if isinstance(t, ir.Constant)}
+            self._constants = list(earlier._constants)
 
     def place_tensors(
         self, outline: Outline, on_chip: Collection[ir.Tensor]
@@ -68,7 +91,8 @@ class ExternalMemory:
         graph = outline.graph
         inputs = tuple(slot(Region.INPUTS, tensor.name, tensor) for tensor in graph.inputs)
         outputs = tuple(slot(Region.OUTPUTS, *item) for item in graph.outputs.items())
-        live: list[tuple[int, int, int]] = []
+        live = [(home.offset, home.end, len(outline.nests)) for home in self._states.values()]
+        self._homes |= {t: self._states[t.name] for t in graph.persistent if t.name in self._states}
         for tensor, stages in sorted(outline.lifetimes.items(), key=lambda item: item[1].start):
             if tensor in self._homes or tensor in on_chip:
                 continue
@@ -79,6 +103,7 @@ class ExternalMemory:
             live.append((offset, offset + size, stages.stop))
             self._homes[tensor] = Home(Region.WORKSPACE, offset, offset + size)
             self.sizes[Region.WORKSPACE] = max(self.sizes[Region.WORKSPACE], offset + size)
+        self._states |= {t.name: self._homes[t] for t in graph.persistent if t in self._homes}
         return inputs, outputs
 
     def _append(self, region: Region, size: int) -> Home:

@@ -30,10 +30,10 @@ class Scheduled:
 class _Builder:
     """Emits single stages."""
 
-    def __init__(self, residency: Residency, prefetch: bool) -> None:
+    def __init__(self, residency: Residency, prefetch: bool, memory: ExternalMemory) -> None:
         self.residency, self.hardware, self.prefetch = residency, residency.hardware, prefetch
         registers = OFFSET_REGISTER if self.hardware.runtime_addresses else isa.REGISTERS
-        self.assembler, self.memory = Assembler(registers), ExternalMemory(self.hardware)
+        self.assembler, self.memory = Assembler(registers), memory
         self.allocator = BankAllocator(self.hardware.banks, prefetch)
         self.pending = Pending()
 
@@ -94,9 +94,14 @@ class _ProgramBuilder(_Builder):
     """Emits the stages in their loops, with the preloads between them."""
 
     def __init__(
-        self, residency: Residency, preloads: Preloads, stages: Sequence[Scheduled], prefetch: bool
+        self,
+        residency: Residency,
+        preloads: Preloads,
+        stages: Sequence[Scheduled],
+        prefetch: bool,
+        memory: ExternalMemory,
     ) -> None:
-        super().__init__(residency, prefetch)
+        super().__init__(residency, prefetch, memory)
         self.outline, self.preloads, self.stages = residency.outline, preloads, stages
         self.plain = PlainTransfers(self.assembler, self.memory)
         self.numbers = {nest: number for number, nest in enumerate(self.outline.nests)}
@@ -193,14 +198,18 @@ def _end_of_loop(items: Sequence[Nest | Begin | End], begin: int) -> int:
 
 
 def generate(
-    residency: Residency, preloads: Preloads, stages: Sequence[Scheduled], prefetch: bool
+    residency: Residency,
+    preloads: Preloads,
+    stages: Sequence[Scheduled],
+    prefetch: bool,
+    memory: ExternalMemory,
 ) -> Program:
-    """The program of a whole outline."""
-    return _ProgramBuilder(residency, preloads, stages, prefetch).program()
+    """The program of a whole outline, whose tensors get their places in `memory`."""
+    return _ProgramBuilder(residency, preloads, stages, prefetch, memory).program()
 
 
 def generate_alone(residency: Residency, number: int, scheduled: Scheduled) -> Program:
     """One stage as a program of its own, to be timed but not run."""
-    builder = _Builder(residency, prefetch=True)
+    builder = _Builder(residency, prefetch=True, memory=ExternalMemory(residency.hardware))
     builder.stage(number, scheduled)
     return builder.finish((), (), [(0, scheduled.planner.nest.stage.name)])

@@ -3,7 +3,8 @@
 import functools
 import math
 
-from diastole.compiler.codegen.memory import Blocks, ExternalMemory, aligned
+from diastole.compiler.codegen.memory import ExternalMemory, Packed, aligned
+from diastole.compiler.codegen.sharing import Cut, Tiled
 from diastole.compiler.codegen.tile import Tile, padded
 from diastole.compiler.nest.nest import Use
 from diastole.compiler.schedule.constants import layout_key, tiled_constant
@@ -16,7 +17,7 @@ _NO_LOOPS = (1,) * isa.TRANSFER_LOOPS, (0,) * isa.TRANSFER_LOOPS, (0,) * isa.TRA
 class Transfers:
     def __init__(self, tile: Tile, memory: ExternalMemory) -> None:
         self.tile, self.memory = tile, memory
-        self._packed: dict[int, tuple[Blocks, dict[int, int]]] = {}
+        self._packed: dict[int, tuple[Packed, dict[int, Cut]]] = {}
 
     def move(self, number: int, fence: bool, flip: bool) -> isa.Load | isa.Store:
         """Bring an operand's tile in, or the result's out."""
@@ -28,15 +29,14 @@ class Transfers:
         coded_beats = None
         outer_moves = [size(move) for move in operand.moves]
         if operand.packed:
-            stored, blocks = self._packed.get(number) or self._pack(number)
-            home, stride_bytes, coded_beats = stored
+            if number not in self._packed:
+                self._packed[number] = self._shared(number) or self._pack(number)
+            ((home, _, coded_beats), _, step_bytes), cuts = self._packed[number]
             start = home.offset + sum(
-                tile.starts[loop] // tile.tiling.tiles[loop] * stride
-                for loop, stride in blocks.items()
+                tile.starts[loop] // cut.tile * cut.stride_bytes for loop, cut in cuts.items()
             )
-            moves = [blocks.get(loop, 0) for loop in tile.repeating]
+            moves = [cuts[loop].stride_bytes if loop in cuts else 0 for loop in tile.repeating]
             run, loops = shape.size, _NO_LOOPS
-            step_bytes = stride_bytes * math.prod(tile.tiling.trips[loop] for loop in blocks)
             outer_moves = [step_bytes if move else 0 for move in operand.moves]
         else:
             home, extents = (
@@ -68,8 +68,20 @@ class Transfers:
             return isa.Store(*fields, *loops, fence=fence, flip=phase)
         return isa.Load(*fields, *loops, fence=fence, flip=phase, coded=coded_beats is not None)
 
-    def _pack(self, number: int) -> tuple[Blocks, dict[int, int]]:
-        """Lay a constant out in blocks. Gives them, and each loop's bytes per tile."""
+    def _shared(self, number: int) -> tuple[Packed, dict[int, Cut]] | None:
+        """An earlier program's blocks of the constant, if they suit this one's tiles."""
+        tile, earlier = self.tile, self.memory.earlier
+        packed = earlier.packed.get(tile.nest.operands[number].tensor) if earlier else None
+        cuts = packed.tiled.cuts_for(tile.planner, number) if packed else None
+        if not packed or not cuts:
+            return None
+        sides = tile.planner.covered(number, tile.tiling.tiles, tile.around(number))
+        if any(sides[loop] != cut.tile for loop, cut in cuts.items()):
+            return None
+        return packed, {loop: cut for loop, cut in cuts.items() if loop in tile.around(number)}
+
+    def _pack(self, number: int) -> tuple[Packed, dict[int, Cut]]:
+        """Lay a constant out in blocks. Gives them, and how they cut its loops."""
         tile, tiling = self.tile, self.tile.tiling
         nest, operand = tile.nest, tile.nest.operands[number]
         tiles = {loop: tiling.tiles[loop] for loop in tile.around(number) if operand.strides[loop]}
@@ -84,9 +96,12 @@ class Transfers:
             functools.partial(tiled_constant, nest, operand, contiguous, tiles, block),
             operand.tensor,
         )
-        strides = {
-            loop: blocks.stride_bytes * math.prod(trips[place + 1 :])
-            for place, loop in enumerate(tiles)
+        cuts = {
+            loop: Cut(size, blocks.stride_bytes * math.prod(trips[place + 1 :]))
+            for place, (loop, size) in enumerate(tiles.items())
         }
-        self._packed[number] = blocks, strides
-        return blocks, strides
+        tiled = Tiled.of(tile.planner, number, cuts)
+        packed = Packed(blocks, tiled, blocks.stride_bytes * math.prod(trips))
+        if blocks.coded_beats is None:  # A code cannot be read in slices.
+            self.memory.packed[operand.tensor] = packed
+        return packed, cuts

@@ -34,6 +34,11 @@ class Workload:
     their scale and zero point by name, for an export's header.
     """
 
+    shares_state = False
+    """Whether another workload uses its state too, which then stays in the workspace."""
+    beside: "Workload | None" = None
+    """A workload whose constants and state this one's program finds where that one keeps them."""
+
     def __init__(
         self,
         *outputs: AnyTensor | Sequence[AnyTensor] | Mapping[str, AnyTensor],

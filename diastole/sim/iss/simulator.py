@@ -21,6 +21,7 @@ from diastole.sim.iss.transfer import ExternalMemory, Race
 from diastole.sim.regions import Tensors, pack_inputs, unpack_outputs
 
 Outputs = dict[str, npt.NDArray[Any]]
+Saved = list[npt.NDArray[Any]]
 
 
 def run(program: Program, inputs: Tensors, *, seed: int = 0, hidden_races: bool = True) -> Outputs:
@@ -57,12 +58,11 @@ class Session:
         if program not in self._constants:
             self._admit(program)
         packed = np.frombuffer(pack_inputs(program, inputs), np.uint8)
-        before, random = [memory.copy() for memory in self._memories()], self._random
+        before, random = self.save(), self._random
 
         def attempt(scrambled: Sequence[Race]) -> tuple[Outputs, list[Race]]:
             if scrambled:
-                for memory, saved in zip(self._memories(), before, strict=True):
-                    memory[...] = saved
+                self.restore(before)
             self._random = copy.deepcopy(random)
             results = garbage(self._random, program.region_bytes[isa.Region.OUTPUTS])
             regions = (self._constants[program], self._workspace, packed, results)
@@ -85,6 +85,14 @@ class Session:
             raise ProgramError(_describe(program, races[culprit]))
         return outputs
 
+    def save(self) -> Saved:
+        """A copy of all that lasts from one run to the next."""
+        return [memory.copy() for memory in self._memories()]
+
+    def restore(self, saved: Saved) -> None:
+        for memory, contents in zip(self._memories(), saved, strict=True):
+            memory[...] = contents
+
     def _admit(self, program: Program) -> None:
         check_program(program)
         if program.hardware.identity != self.program.hardware.identity:
@@ -99,7 +107,6 @@ class Session:
         self._executions[program] = Execution(program, self._chip)
 
     def _memories(self) -> list[npt.NDArray[Any]]:
-        """All that lasts from one run to the next."""
         return [self._workspace, self._chip.scratchpad, self._chip.vectors, self._chip.table]
 
 

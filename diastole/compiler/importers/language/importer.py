@@ -45,8 +45,11 @@ class LanguageModel:
         """Fills the cache with a prompt, and gives the token after its last one, or after each."""
         if not 1 <= tokens <= self.context:
             raise UserError(f"A prompt has 1 to {self.context} tokens here, not {tokens}.")
-        outputs, settings = self.step(tokens, every_token=every_token)
-        return Workload(outputs, **settings)
+        return Prefill(self, tokens, every_token)
+
+    @cached_property
+    def decoding(self) -> "Decoding":
+        return Decoding(self)
 
     def logits(self, windows: Tokens) -> Reals:
         """What the integer program predicts after each token of each window, as real numbers."""
@@ -85,8 +88,21 @@ class _RandomTokens:
         return {"tokens": generator.integers(self.vocabulary, size=self.count)}
 
 
+class Prefill(Workload):
+    """A whole prompt. Decoding goes on from it, in the same constants and the same workspace."""
+
+    shares_state = True
+
+    def __init__(self, model: LanguageModel, tokens: int, every_token: bool) -> None:
+        outputs, settings = model.step(tokens, every_token=every_token)
+        super().__init__(outputs, **settings)
+        self.beside = model.decoding
+
+
 class Decoding(Workload):
     """One step: a token joins the cache, and the next one comes out."""
+
+    shares_state = True
 
     def __init__(self, model: LanguageModel) -> None:
         outputs, settings = model.step(None)
@@ -113,7 +129,7 @@ def import_language_model(
     context = checked_context(sizes, context)
     if calibrate is None:
         operators = Operators(sizes, precision, Constants(None))
-        return Decoding(LanguageModel(files.name, context, operators))
+        return LanguageModel(files.name, context, operators).decoding
     if not isinstance(calibrate, Path) or calibrate.suffix.lower() in (".npy", ".npz"):
         raise UserError("A language model is calibrated on a text file. Give its path.")
     samples, held_out = text_windows(files, sizes, calibrate, context)
@@ -122,7 +138,7 @@ def import_language_model(
     operators = Operators(sizes, precision, Constants(quantized.integers))
     model = LanguageModel(files.name, context, operators, quantized.logit_step)
     accuracy = compare(held_out, model.logits(held_out), reference.logits(held_out))
-    return Decoding(replace(model, accuracy=accuracy))
+    return replace(model, accuracy=accuracy).decoding
 
 
 def architecture_of(files: ModelFiles) -> Architecture:

@@ -11,6 +11,8 @@ import diastole
 from diastole.cli import main
 from diastole.compiler.importers.language.architecture import read_architecture
 from diastole.dsa.errors import UserError
+from diastole.dsa.isa import Region
+from diastole.sim import iss
 from tests.compiler.importers.language.tiny_models import (
     CONFIGS,
     LETTERS,
@@ -89,6 +91,32 @@ def test_both_compiled_programs_give_the_dsls_values(
     assert np.array_equal(run.outputs["token"][:, 0], expected.argmax(1))
     prefill = diastole.simulate(workload.model.prefill(3), hardware, inputs={"tokens": TOKENS[:3]})
     assert np.array_equal(prefill.outputs["logits"][0], expected[-1])
+
+
+@pytest.mark.parametrize(("family", "weights"), [("llama", "int4"), ("gpt2", "int8")])
+def test_the_compiled_decoding_goes_on_from_the_compiled_prefill(tmp_path, family, weights):
+    save_model(tmp_path, family)
+    workload = calibrated(tmp_path, weights=weights)
+    prefill, decoding = (
+        diastole.compile(each, FEATURED).program for each in (workload.model.prefill(9), workload)
+    )
+    assert prefill.constants.startswith(decoding.constants)
+    session = iss.Session(prefill)
+    found = [session.run({"tokens": TOKENS[:9]})]
+    found += [session.run({"tokens": TOKENS[n : n + 1]}, decoding) for n in (9, 10)]
+    expected = decoded(workload, TOKENS[:11], {})[8:]
+    assert np.array_equal([each["logits"][0] for each in found], expected)
+
+
+@pytest.mark.parametrize("weights", ["int8", "int4"])
+def test_prefill_adds_no_second_copy_of_the_weights(tmp_path, weights):
+    workload = diastole.load_workload(config_only(tmp_path, SMOL_LM2), weights=weights)
+    hardware = diastole.Hardware(runtime_addresses=True, int4_weights=True, accumulator_kib=32)
+    alone, both = (
+        diastole.compile(each, hardware).program.region_bytes[Region.CONSTANTS]
+        for each in (workload, workload.prefill)
+    )
+    assert alone < both < 1.01 * alone
 
 
 def test_completion_is_the_float_models_greedy_text(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
+import diastole
 from diastole.compiler import host
 from diastole.compiler.importers.load import load_workload
 from diastole.dsa.errors import UserError
@@ -105,6 +106,20 @@ def test_allowed_host_operators_cut_the_graph_and_values_stay_exact(tmp_path):
     given = host.random_inputs(stored.inputs, 5)
     outputs = host.run_with_host(stored, workload.inputs, given, workload.evaluate)
     np.testing.assert_equal(outputs, reference(path.read_bytes(), given))
+
+
+def test_the_array_computes_again_after_a_step_on_the_host(tmp_path):
+    b, shape = Builder(), [2, 16, 16]
+    x = then(b, "DEQUANTIZE", then(b, "RELU", b.input(shape, GRID), shape), shape, dtype="float32")
+    x = then(b, "CUMSUM", x, shape, b.integers(1), dtype="float32", options="Cumsum")
+    x = then(b, "QUANTIZE", x, shape, grid=(0.2, 0))
+    weights = b.constant(b.values([16, 16]).clip(-127), (0.002, 0))
+    fields = {"options": "FullyConnected", "keepNumDims": True}
+    b.graph.outputs = [then(b, "FULLY_CONNECTED", x, shape, weights, -1, grid=(0.2, 0), **fields)]
+    given = {"t0": b.values(shape) // 8}
+    run = diastole.simulate(b.save(tmp_path), inputs=given, allow_host=True)
+    assert run.layers[-1].engine == "matrix"
+    np.testing.assert_equal(run.outputs, reference(b.contents(), given))
 
 
 def test_a_recurrent_layer_on_the_host_keeps_its_state(tmp_path):
