@@ -28,7 +28,7 @@ SWITCHES = {
     "`ws` only": Options(dataflow="ws"),
     "`is` only": Options(dataflow="is"),
 }
-FOR_FLASH = {"scratchpad_kib": 96, "banks": 12, "vector_lanes": 8, "queue_depth": 8}
+FOR_FLASH = {"scratchpad_kib": 96, "banks": 12, "vector_lanes": 8}
 """Half the lanes pay for banks to load into."""
 FLASH_CLOCK_MHZ = 200
 """Any will do: `mcu-flash` is given in cycles."""
@@ -90,8 +90,7 @@ def tiny(shared: Path) -> None:
 
 def flash(shared: Path) -> None:
     def on_flash(**knobs: int) -> Hardware:
-        coding = PRESETS["edge16"].replace(weight_coding=True, **knobs)
-        return apply_system("mcu-flash", coding, FLASH_CLOCK_MHZ)[0]
+        return apply_system("mcu-flash", PRESETS["edge16"].replace(**knobs), FLASH_CLOCK_MHZ)[0]
 
     columns = {
         "edge16": (on_flash(), Options()),

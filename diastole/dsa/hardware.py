@@ -211,8 +211,9 @@ PRESETS: Mapping[str, Hardware] = {
     "ref16": Hardware(),
     "mcu16": Hardware(scratchpad_kib=128, accumulator_kib=16, bus_bytes=8, memory_latency=32),
     "edge16": Hardware(
-        scratchpad_kib=80,
-        banks=5,
+        scratchpad_kib=64,
+        banks=8,
+        queue_depth=4,
         accumulator_kib=16,
         window_bytes=16,
         bus_bytes=8,
@@ -221,5 +222,6 @@ PRESETS: Mapping[str, Hardware] = {
         filter_mode=True,
         single_port_accumulator=True,
         single_port_queues=True,
+        weight_coding=True,
     ),
 }

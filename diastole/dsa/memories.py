@@ -6,6 +6,8 @@ from diastole.dsa.formats import WORD_BITS, slot_words
 from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
 from diastole.dsa.isa import TABLE_ENTRIES, Engine
 
+MOST_REGISTER_QUEUE_BITS = 1024
+
 
 @dataclass(frozen=True)
 class Sram:
@@ -63,6 +65,13 @@ def queue_sram(engine: Engine, hardware: Hardware) -> Sram:
     return Sram(f"{engine.name.lower()}_queue", 1, words, WORD_BITS, ports, WORD_BITS)
 
 
+def queue_is_registers(engine: Engine, hardware: Hardware) -> bool:
+    """Whether the queue is so short that gated flip-flops are smaller than any macro."""
+    queue = queue_sram(engine, hardware)
+    lean = hardware.clock_gating and hardware.single_port_queues
+    return lean and queue.words * queue.bits <= MOST_REGISTER_QUEUE_BITS
+
+
 def memories(hardware: Hardware) -> tuple[Sram, ...]:
     """Every SRAM of `hardware`. All other state is flip-flops."""
     return (
@@ -70,5 +79,9 @@ def memories(hardware: Hardware) -> tuple[Sram, ...]:
         accumulator_sram(hardware),
         table_sram(hardware),
         instruction_sram(hardware),
-        *(queue_sram(engine, hardware) for engine in Engine),
+        *(
+            queue_sram(engine, hardware)
+            for engine in Engine
+            if not queue_is_registers(engine, hardware)
+        ),
     )

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+import diastole
 from diastole.compiler.pipeline import compile_workload
 from diastole.compiler.workloads.catalog import build
 from diastole.dsa.hardware import PRESETS
+from tests.machines import TINY
 
 PEERS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "peers.py"))
 
@@ -42,11 +44,40 @@ def test_mobilenet_v2_moves_half_the_bytes_depth_first():
     assert sum(layer.bytes_loaded + layer.bytes_stored for layer in layers) <= 6_500_000
 
 
-def test_edge16_is_twice_an_ethos_u55_on_mlperf_tiny(shared):
-    contests = PEERS["vela_models"](shared)
-    ratios = speed_ups(contests, "edge16")
-    assert sum(c.peer_cycles / ratio for c, ratio in zip(contests, ratios, strict=True)) <= 170_000
-    assert statistics.geometric_mean(ratios) >= 2
+def tiny_runs(shared, hardware, **settings):
+    return {
+        model.name: diastole.simulate(model.workload, hardware, **settings)
+        for model in PEERS["vela_models"](shared)
+    }
+
+
+def speed_up(runs, peer):
+    return statistics.geometric_mean(PEERS[peer][name] / run.cycles for name, run in runs.items())
+
+
+def test_edge16_beats_both_ethos_parts_in_half_of_mcu16s_area_and_energy(shared):
+    ours, older = tiny_runs(shared, "edge16"), tiny_runs(shared, "mcu16")
+    assert sum(run.cycles for run in ours.values()) <= 170_000
+    assert speed_up(ours, "VELA_CYCLES") >= 2
+    assert speed_up(ours, "VELA_U85_CYCLES") >= 1.45
+    assert ours["kws"].area.total_mm2 <= 0.52 * older["kws"].area.total_mm2
+    energy_uj, older_uj = (sum(r.energy.total_uj for r in each.values()) for each in (ours, older))
+    assert energy_uj <= 0.55 * older_uj
+
+
+def test_a_design_of_that_area_beats_an_ethos_u85_from_flash(shared):
+    hardware = PRESETS["edge16"].replace(scratchpad_kib=96, banks=12, vector_lanes=8)
+    runs = tiny_runs(shared, hardware, system="mcu-flash")
+    assert speed_up(runs, "VELA_U85_FLASH_CYCLES") >= 1.35
+    assert runs["kws"].area.total_mm2 <= 0.52 * diastole.simulate("fir", "mcu16").area.total_mm2
+    for name, run in runs.items():
+        assert run.cycles <= 1.15 * PEERS["VELA_U85_FLASH_CYCLES"][name]
+        assert (run.traffic["flash"]["bytes_written"], run.setup_cycles) == (0, 0)
+
+
+def test_the_least_machine_takes_at_most_two_and_a_half_square_millimetres():
+    least = TINY.replace(clock_gating=True, single_port_queues=True)
+    assert diastole.simulate("fir", least).area.total_mm2 <= 2.5
 
 
 @pytest.mark.verify

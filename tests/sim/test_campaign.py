@@ -36,7 +36,11 @@ CORNERS = {
         rows=16, filter_mode=True, int4_weights=True, single_port_accumulator=True
     ),
     "2x2-featured": TINY.replace(
-        clock_gating=True, filter_mode=True, int4_weights=True, single_port_accumulator=True
+        clock_gating=True,
+        filter_mode=True,
+        int4_weights=True,
+        single_port_accumulator=True,
+        single_port_queues=True,
     ),
 }
 MACHINES = CORNERS | {f"random{seed}": random_hardware(seed) for seed in range(6, 12)}

@@ -7,7 +7,9 @@ from functools import cached_property, lru_cache
 
 from diastole.dsa.cost.events import Events
 from diastole.dsa.hardware import Hardware
+from diastole.dsa.isa import Engine
 from diastole.dsa.knobs import KNOBS, MEMORY_KNOBS, SWITCHES
+from diastole.dsa.memories import queue_is_registers, queue_sram
 
 CONSTANT = "1"
 """The name of the term that depends on nothing."""
@@ -32,6 +34,8 @@ def variables(hardware: Hardware) -> Mapping[str, int]:
         values[name] = int(getattr(hardware, name))
         values[f"no_{name}"] = 1 - values[name]
     values["high_address_bits"] = hardware.axi_address_bits - 32
+    short = [engine for engine in Engine if queue_is_registers(engine, hardware)]
+    values["register_queue_words"] = sum(queue_sram(engine, hardware).words for engine in short)
     values[CONSTANT] = 1
     return values
 

@@ -83,6 +83,7 @@ TERMS: Mapping[str, tuple[str, ...]] = {
         "bus_bytes",
         "log_instruction_kib",
         "single_port_queues",
+        "register_queue_words",
         "runtime_addresses",
         "ordered_bus",
         _UNGATED,
@@ -169,7 +170,7 @@ FABRIC_TERMS: Mapping[str, tuple[str, ...]] = {
     "matrix": ("address_bits", "rows", "cols", "filter_mode", "cols*int4_weights"),
     "dispatcher": (
         *("1", "banks*queue_depth", "queue_depth*queue_depth"),
-        *("single_port_queues", "runtime_addresses"),
+        *("single_port_queues", "register_queue_words", "runtime_addresses"),
     ),
     "load": ("1", "bus_bytes", "paced_bursts", "bus_bytes*weight_coding", "high_address_bits"),
     "store": ("1", "bus_bytes", "paced_bursts", "high_address_bits"),
@@ -184,7 +185,7 @@ FABRIC_MACHINES = (
     machine((16, 4, 2, 4, 128, 4, 8, 16, 4), FILTER, QUEUES, PACED, ORDERED, CODING),
     machine((4, 16, 8, 6, 40, 12, 4, 4, 2), GATING, ACCUMULATOR, INT4, SHADOW, ADDRESSES),
     machine((4, 4, 4, 5, 20, 4, 4, 4, 1), GATING, FILTER, PACED, axi_address_bits=64),
-    machine((8, 2, 2, 4, 16, 2, 8, 2, 2), ACCUMULATOR, QUEUES, ADDRESSES, SHADOW, ORDERED),
+    machine((8, 2, 2, 4, 16, 2, 8, 2, 2), GATING, ACCUMULATOR, QUEUES, ADDRESSES, SHADOW, ORDERED),
     machine((4, 8, 2, 8, 32, 8, 4, 8, 1), FILTER, INT4, CODING),
 )
 
