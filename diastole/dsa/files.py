@@ -1,7 +1,9 @@
 """Reading and writing users' files."""
 
 import os
+import re
 import tomllib
+import unicodedata
 import uuid
 from pathlib import Path
 from typing import Any
@@ -73,7 +75,17 @@ def read_text(path: str | os.PathLike[str], limit_bytes: int = 64 << 20) -> str:
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The tables of a TOML file."""
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path}: not valid TOML: {error}.") from error
+        raise UserError(f"{path}: not valid TOML: {error}.{_stray(text, str(error))}") from error
+
+
+def _stray(text: str, problem: str) -> str:
+    """A sentence if the parser stopped at a character that only looks like one of TOML's."""
+    place = re.search(r"line (\d+), column (\d+)", problem)
+    letter = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if letter.isascii():
+        return ""
+    return f" The character there is {unicodedata.name(letter, ascii(letter))}. Type it plainly."

@@ -82,3 +82,13 @@ def test_broken_toml_is_reported_with_its_line(tmp_path):
     path.write_text("a = 1\nb = = 2\n")
     with pytest.raises(UserError, match=r"a\.toml: not valid TOML: .*line 2"):
         read_toml(path)
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [("rows\xa0= 8", "NO-BREAK SPACE"), ("name = \u201cmine\u201d", "LEFT DOUBLE QUOTATION MARK")],
+)
+def test_a_look_alike_character_in_toml_is_named(tmp_path, line, name):
+    (tmp_path / "a.toml").write_text(f"version = 1\n{line}\n", encoding="utf-8")
+    with pytest.raises(UserError, match=f"line 2.*{name}"):
+        read_toml(tmp_path / "a.toml")
