@@ -1,5 +1,8 @@
 """The compiler from end to end: lower, place, schedule, generate and time."""
 
+import contextlib
+import gc
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -136,6 +139,19 @@ class Compiled:
         raise UserError(f"There is no level {level!r} to emit. {suggestion(level, LEVELS)}")
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The passes make many small objects and few cycles. Looking for those takes a seventh."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def compile_workload(
     workload: Workload,
     hardware: Hardware,
