@@ -122,9 +122,11 @@ def every_group(workload, hardware):
     "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.verify) for seed in range(6, 60))]
 )
 def test_any_legal_bands_change_no_value(seed):
-    rng = random.Random(seed)
-    workload, hardware = random_chain(rng), rng.choice((LEAN, FILTERING))
-    groups = list(every_group(workload, hardware))
+    rng, groups = random.Random(seed), []
+    for _ in range(3):  # Strides can leave a chain too few rows for any bands.
+        if not groups:
+            workload, hardware = random_chain(rng), rng.choice((LEAN, FILTERING))
+            groups = list(every_group(workload, hardware))
     assert groups
     for names, sizes in rng.sample(groups, min(2, len(groups))):
         assert_matches_evaluator(with_bands(workload, hardware, *names, rng.choice(sizes)), seed)
