@@ -34,7 +34,7 @@ HELD_OUT = (
     machine((8, 8, 8, 8, 96, 16, 8, 8, 2), GATING, FILTER, PACED, ORDERED, CODING),
     machine((32, 8, 4, 4, 64, 12, 16, 16, 4), INT4, SHADOW),
     machine((4, 32, 16, 7, 300, 32, 4, 2, 8), GATING, ACCUMULATOR, axi_address_bits=40),
-    machine((64, 32, 8, 4, 1024, 128, 32, 4, 4), GATING, FILTER, QUEUES),
+    machine((32, 16, 8, 4, 1024, 128, 32, 4, 4), GATING, FILTER, QUEUES),
     PRESETS["edge16"],
     PRESETS["ref16"],
 )

@@ -22,7 +22,7 @@ MACHINES = (
     machine((4, 4, 4, 8, 16, 4, 8, 8, 4), FILTER, ACCUMULATOR),
     machine((2, 4, 2, 4, 8, 2, 8, 4, 1), QUEUES),
     machine((8, 8, 8, 8, 96, 16, 8, 8, 2), FILTER),
-    machine((16, 16, 8, 5, 80, 16, 8, 4, 4), FILTER, ACCUMULATOR, QUEUES),
+    machine((16, 8, 4, 5, 80, 16, 8, 4, 4), FILTER, ACCUMULATOR, QUEUES),
 )
 MACS = 60_000
 
