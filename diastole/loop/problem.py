@@ -31,6 +31,7 @@ from diastole.loop.workers.base import Evaluators
 _SLOW_MHZ = 1.0
 _MANY = 256
 """A constant with fewer elements is not worth hardware of its own."""
+_CROSSBAR_KNOBS = frozenset(("banks", "window_bytes", "rows", "cols", "vector_lanes", "bus_bytes"))
 
 
 @dataclass(frozen=True)
@@ -93,9 +94,9 @@ def load_problem(study: Study) -> Problem:
             "No workload has a measured error to limit or minimize. Give a float model, with "
             "--calibrate."
         )
-    # Banks that the user has chosen are the user's to route.
-    chooses_banks = not study.vary and "banks" not in study.fixed
-    gate = Gate(technology, study.clock_mhz, part, study.limits, infos, system, chooses_banks)
+    # A crossbar that the user has shaped is the user's to route.
+    chooses_crossbar = not study.vary and _CROSSBAR_KNOBS.isdisjoint(study.fixed)
+    gate = Gate(technology, study.clock_mhz, part, study.limits, infos, system, chooses_crossbar)
     left_out = (
         *technology.unpriced_features,
         *_unused(study, [e.workload for e in evaluators.values()]),

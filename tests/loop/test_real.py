@@ -19,6 +19,7 @@ from diastole.dsa import cost
 from diastole.dsa.cost.technology_file import format_technology, load_technology
 from diastole.dsa.errors import MismatchError
 from diastole.loop import evaluate, versions
+from diastole.loop.design import Design
 from diastole.loop.problem import load_problem
 from diastole.loop.search import explore, sweep
 from diastole.loop.study import Study
@@ -198,3 +199,15 @@ def test_the_example_studies_evaluate(tmp_path, name):
 def test_the_example_studies_recommend_a_design_proven_on_rtl(tmp_path, name):
     result = explore(replace(load_study(ROOT / f"configs/{name}.toml"), verify=1), tmp_path)
     assert result.recommendation.rtl_cycles == result.recommendation.cycles
+
+
+def test_on_an_ecp5_only_a_user_may_choose_a_crossbar_that_is_not_known_to_route():
+    def objection(hardware, **changes):
+        gate = load_problem(Study([MATMUL], device="ecp5-85f", **changes)).gate
+        return gate.objection(gate.price(Design(hardware)))
+
+    narrow = SMALL.replace(banks=8, scratchpad_kib=32)
+    assert objection(narrow) is None
+    for wide in (narrow.replace(banks=16), narrow.replace(banks=4, bus_bytes=16)):
+        assert "known to route" in objection(wide).reason
+        assert objection(wide, fixed=("bus_bytes",)) is None

@@ -55,6 +55,9 @@ MUTANTS = {
     "a vector's write does not wait for the accumulator's port": Mutant(
         "accumulator.py", "waits.eq((write.enable | waits) & is_read)", "waits.eq(0)"
     ),
+    "a single-port queue is read out too soon": Mutant(
+        "dispatch/queue.py", "waiting.any() & ~occupied & may_read", "waiting.any() & ~occupied", ""
+    ),
     "a narrow window loses an operand's last quarter": Mutant(
         "vector/points.py", "for part in range(1, parts):", "for part in range(1, parts - 1):"
     ),

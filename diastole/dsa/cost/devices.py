@@ -38,16 +38,19 @@ class Device:
 
     def wiring_excess(self, hardware: Hardware) -> str | None:
         """A phrase if the scratchpad's crossbar is wider than any that is known to route."""
-        crossbar_bytes = hardware.banks * hardware.window_bytes
-        if self.family != ECP5 or crossbar_bytes <= MOST_CROSSBAR_BYTES:
+        if self.family != ECP5:
             return None
-        return (
-            f"banks x window_bytes is {crossbar_bytes}, and {MOST_CROSSBAR_BYTES} is known to route"
-        )
+        for name, size, most in (
+            ("window_bytes", hardware.window_bytes, MOST_WINDOW_BYTES),
+            ("banks x window_bytes", hardware.banks * hardware.window_bytes, MOST_CROSSBAR_BYTES),
+        ):
+            if size > most:
+                return f"{name} is {size}, and {most} is known to route"
+        return None
 
 
-MOST_CROSSBAR_BYTES = 64
-"""The most `banks * window_bytes` with which a machine is known to route on an ECP5."""
+MOST_WINDOW_BYTES, MOST_CROSSBAR_BYTES = 8, 64
+"""The widest window, and the most `banks * window_bytes`, that are known to route on an ECP5."""
 SOC_CLOCK_MHZ = 50
 
 ECP5 = "ecp5"
