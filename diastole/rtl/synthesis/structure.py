@@ -191,8 +191,8 @@ FABRIC_MACHINES = (
 
 ROUTED_MACHINES = (
     FABRIC_MACHINES[1],
-    machine((8, 8, 4, 8, 32, 16, 8, 4, 4), GATING, FILTER, QUEUES),
+    machine((8, 8, 4, 8, 64, 16, 8, 8, 4)),
 )
-"""Their routed clocks set an ECP5 technology's. The last is a search's choice for an 85F."""
+"""Their routed clocks set an ECP5 technology's."""
 FABRIC_CLOCK_TERMS = ("1", "banks*window_bytes")
 """The scratchpad's crossbar spreads a machine over the part, and lengthens its wires."""

@@ -78,7 +78,7 @@ def test_an_fpgas_resources_are_predicted(device):
     assert predicted == pytest.approx(used, rel=0.15)
 
 
-def test_a_recommended_machine_routes_on_an_ecp5_at_50_mhz():
+def test_an_8x8_machine_routes_on_an_ecp5_at_50_mhz():
     result = synthesize(ROUTED_MACHINE, device="ecp5-85f")
     predicted = cost.resources(ROUTED_MACHINE, load_technology("ecp5"))
     assert result.fmax_mhz >= 50
