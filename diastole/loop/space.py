@@ -175,6 +175,23 @@ class Space:
         )
         return [each for each in dict.fromkeys(found) if each]
 
+    def rebanked(self, place: Place) -> list[Place]:
+        """The legal places with another number of banks of the same size.
+
+        A bank's size suits the macros or it does not, so a step of either knob alone often loses.
+        """
+        if not {"banks", "scratchpad_kib"} <= self.vary.keys():
+            return []
+        count_axis, size_axis = map(list(self.vary).index, ("banks", "scratchpad_kib"))
+        counts, sizes = self.vary["banks"], self.vary["scratchpad_kib"]
+        count, size_kib = int(counts[place[count_axis]]), int(sizes[place[size_axis]])
+        found = (
+            _moved(_moved(place, count_axis, to), size_axis, sizes.index(kib))
+            for to, other in enumerate(counts)
+            if other != count and (kib := size_kib * int(other) / count) in sizes
+        )
+        return list(filter(self.legal_design, found))
+
     def _mended(self, step: Place, origin: Place) -> Place | None:
         unmoved = (axis for axis in self._followers if step[axis] == origin[axis])
         followed = (

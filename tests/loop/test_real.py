@@ -190,7 +190,7 @@ def test_a_tflite_model_travels_whole(shared):
 def test_the_example_studies_evaluate(tmp_path, name):
     study = load_study(ROOT / f"configs/{name}.toml")
     quick = replace(study, budget=1, max_steps=0, front_effort=0, verify=0, vary={"rows": [8]})
-    small = quick.hardware.replace(cols=8, scratchpad_kib=64, accumulator_kib=8, banks=8)
+    small = quick.hardware.replace(cols=8, scratchpad_kib=64, accumulator_kib=8, banks=4)
     assert len(explore(replace(quick, hardware=small), tmp_path, jobs=1).points) == 1
 
 

@@ -8,8 +8,10 @@ import pytest
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
 from diastole.loop.advice import advise_study
+from diastole.loop.design import Design
 from diastole.loop.report.study import caveats, sentences
 from diastole.loop.search import sweep
+from diastole.loop.space import Space
 from diastole.loop.study import Limits
 from diastole.loop.summary import load_result
 from tests.loop.synthetic import LAYERS, study
@@ -109,3 +111,10 @@ def test_nothing_is_recommended_when_most_work_is_on_the_host(run):
     assert mostly.to_json()["points"][0]["host_macs"] == macs + 1
     with pytest.raises(UserError, match="most of deep runs on the host"):
         mostly.check()
+
+
+def test_banks_come_and_go_at_one_size():
+    vary = {"banks": [4, 5, 6, 8], "scratchpad_kib": [16, 20, 24, 28, 40]}
+    space = Space(Design(Hardware(rows=4, cols=4)), vary)
+    found = (space.design(place).hardware for place in space.rebanked((1, 1)))
+    assert [(each.banks, each.scratchpad_kib) for each in found] == [(4, 16), (6, 24)]

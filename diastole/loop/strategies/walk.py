@@ -98,7 +98,7 @@ class Walk:
                     if self._datapath(self._best()) != datapath:
                         continue
                 settled = self._best()
-                self._try(self._pool.around([settled]))
+                self._try(self._pool.admitted(self._around([settled])))
                 self._descend(self._best())
             return True
         return False
@@ -181,8 +181,9 @@ class Walk:
         return merits
 
     def _around(self, places: Sequence[Place]) -> list[Place]:
-        neighbours = self._pool.space.neighbours
-        return self._pool.priced(near for place in places for near in neighbours(place))
+        space = self._pool.space
+        moves = ((*space.neighbours(place), *space.rebanked(place)) for place in places)
+        return self._pool.priced(itertools.chain.from_iterable(moves))
 
     def _merits(self, places: Sequence[Place], over_limit: float = _OVER_LIMIT) -> Floats:
         """Less is better: a row for each design, and a column for each level of optimism."""
