@@ -13,7 +13,7 @@ from diastole.compiler.front import Lowered
 from diastole.compiler.nest.nest import Nest
 from diastole.compiler.options import Options
 from diastole.compiler.schedule import text
-from diastole.compiler.schedule.bands import in_bands, named_group
+from diastole.compiler.schedule.bands import in_bands, named_banding
 from diastole.compiler.schedule.choices import Constraints, StageError
 from diastole.compiler.schedule.depth_first import with_bands
 from diastole.compiler.schedule.estimate import TRAFFIC_WEIGHT
@@ -47,6 +47,8 @@ class Policy(NamedTuple):
     """A tensor stays only if it leaves every stage this many."""
     traffic_weight: float = TRAFFIC_WEIGHT
     """What a cycle of moving activations counts for besides."""
+    stagger: bool = True
+    """Whether bands may be staggered."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class Backend:
     ) -> None:
         self.hardware, self.options, self.given, self.earlier = hardware, options, given, earlier
         whole = Outline.of(lowered.graph, lowered.nests)
-        self.outline = in_bands(whole, [(named_group(whole, b), b.size) for b in given.bands])
+        self.outline = in_bands(whole, [named_banding(whole, bands) for bands in given.bands])
         self._work: dict[Hashable, StageWork] = {}
         self._searches: dict[Hashable, Search] = {}
         self._chosen: dict[Hashable, Schedule] = {}
@@ -128,7 +130,8 @@ class Backend:
         if outline.bands or not (options.depth_first and options.keep_on_chip):
             return placed
         fixed = {number for number, nest in enumerate(outline.nests) if nest.stage.name in named}
-        return with_bands(placed, fixed, lambda banded: self._place_tensors(banded, policy))
+        place = functools.partial(self._place_tensors, policy=policy)
+        return with_bands(placed, fixed, place, policy.stagger)
 
     def _schedule(
         self, residency: Residency, preloads: Preloads, number: int, effort: int
@@ -165,20 +168,28 @@ class Backend:
         """Stages with equal nests and capacity are scheduled once."""
         nest = planner.nest
         loads_ahead = number in preloads.during and not residency.outline.loops_around[number]
-        kind = nest.signature, planner.capacity, constraints, loads_ahead
+        beside = _next_band_cycles(residency, number)
+        kind = nest.signature, planner.capacity, constraints, loads_ahead, beside
         if (kind, effort) not in self._chosen:
             if kind not in self._searches:
                 points = math.prod(planner.extents) * residency.outline.repetitions[number]
                 trials = earned_trials(points, len(self.outline.nests))
-                self._searches[kind] = Search(planner, constraints, trials, loads_ahead)
+                self._searches[kind] = Search(planner, constraints, trials, loads_ahead, beside)
             search = self._searches[kind]
             best = search.improve(_BREADTH[effort]).schedule
             count = _TIMED[effort] + search.trials // _TRIALS_PER_TIMING
-            if count > 1:
+            if count > 1 and not beside:
                 time = functools.partial(_time_alone, residency, number, planner)
                 best = self._model.best(search.candidates(), count, time)
             self._chosen[kind, effort] = best
         return Scheduled(planner, self._chosen[kind, effort])
+
+
+def _next_band_cycles(residency: Residency, number: int) -> float:
+    """What the stage before takes, if it runs a band ahead and so beside this one."""
+    nests, staggered = residency.outline.nests, residency.outline.staggered_tensors
+    follows = nests[number].product and nests[number - 1].operands[-1].tensor in staggered
+    return residency.work[number - 1].vector_cycles if follows else 0
 
 
 def _time_alone(residency: Residency, number: int, planner: Planner, schedule: Schedule) -> int:

@@ -209,6 +209,9 @@ def _compile(
     if _excess_workspace(best.program):
         tighter = best._attempt.policy._replace(traffic_weight=_WORKSPACE_WEIGHT)
         best = min(best, compiled(tighter, 0), key=_rank)
+    # What staggered bands gain depends on which banks each stage gets, and no guess knows that.
+    if best._attempt.residency.outline.staggered_tensors and not given.bands:
+        best = min(compiled(best._attempt.policy._replace(stagger=False), 0), best, key=_rank)
     usual = best._attempt.policy
     # Fetching the first instructions takes much of a short run, and no guess knows of that.
     if (

@@ -3,6 +3,7 @@
 import random
 import tomllib
 
+import numpy as np
 import pytest
 
 from diastole import dsl
@@ -37,8 +38,9 @@ def bands_of(compiled):
     return tomllib.loads(compiled.emit("schedule")).get("bands", [])
 
 
-def with_bands(workload, hardware, first, last, size):
+def with_bands(workload, hardware, first, last, size, staggered=False):
     text = f'[[bands]]\nfirst = "{first}"\nlast = "{last}"\nsize = {size}\n'
+    text += "staggered = true\n" if staggered else ""
     return compile_workload(workload, hardware, schedules=text)
 
 
@@ -115,7 +117,9 @@ def every_group(workload, hardware):
     for last in range(len(outline.nests)):
         for group in groups_ending_at(outline, last):
             if sizes := [size for size in range(group.extent) if group.allows(size)]:
-                yield [outline.nests[n].stage.name for n in (group.stages[0], last)], sizes
+                ways = [(size, False) for size in sizes]
+                ways += [(size, True) for size in sizes if group.count(size) % 2 == 0]
+                yield [outline.nests[n].stage.name for n in (group.stages[0], last)], ways
 
 
 @pytest.mark.parametrize(
@@ -128,11 +132,49 @@ def test_any_legal_bands_change_no_value(seed):
             workload, hardware = random_chain(rng), rng.choice((LEAN, FILTERING))
             groups = list(every_group(workload, hardware))
     assert groups
-    for names, sizes in rng.sample(groups, min(2, len(groups))):
-        assert_matches_evaluator(with_bands(workload, hardware, *names, rng.choice(sizes)), seed)
+    for names, ways in rng.sample(groups, min(2, len(groups))):
+        assert_matches_evaluator(with_bands(workload, hardware, *names, *rng.choice(ways)), seed)
 
 
-def test_bands_may_lie_inside_time_steps():
+def convolution(dtype, side, depth, filters, size):
+    x = dsl.input("x", (side, side, depth), dtype).padded(0)
+    w = dsl.constant(
+        np.random.default_rng(0).integers(-99, 99, (size, size, depth, filters)), dsl.i8
+    )
+    r, s, c, edge = dsl.axis(size), dsl.axis(size), dsl.axis(depth), size // 2
+
+    def window(p, q, k):
+        return dsl.sum(x[p + r - edge, q + s - edge, c] * w[r, s, c, k], (r, s, c)) >> 9
+
+    return dsl.Workload(dsl.compute("y", (side, side, filters), dtype, window))
+
+
+@pytest.mark.parametrize("layer", [(28, 64, 64, 1), (32, 32, 8, 3), (24, 16, 16, 3)])
+def test_the_lanes_split_one_band_of_int16_while_the_array_multiplies_another(layer):
+    narrow, wide = (compile_workload(convolution(t, *layer), Hardware()) for t in (dsl.i8, dsl.i16))
+    assert [bands["staggered"] for bands in bands_of(wide)] == [True]
+    assert wide.cycles <= 2.2 * narrow.cycles
+    assert_matches_evaluator(wide)
+    again = compile_workload(wide.workload, Hardware(), schedules=wide.emit("schedule"))
+    assert again.program.instructions == wide.program.instructions
+
+
+@pytest.mark.parametrize("stage", ["y.int8", "y.int8.ahead1"])
+def test_a_staggered_band_may_leave_the_chip(stage):
+    text = '[[bands]]\nfirst = "y.int8"\nlast = "y"\nsize = 2\nstaggered = true\n'
+    text += f'[stage."{stage}"]\non_chip = false\n'
+    assert_matches_evaluator(
+        compile_workload(convolution(dsl.i16, 12, 8, 8, 3), LEAN, schedules=text)
+    )
+
+
+def test_staggered_bands_come_in_pairs():
+    with pytest.raises(UserError, match="even number, not 3"):
+        with_bands(convolution(dsl.i16, 12, 8, 8, 3), LEAN, "y.int8", "y", 4, staggered=True)
+
+
+@pytest.mark.parametrize(("size", "staggered"), [(4, False), (4, True), (11, True)])
+def test_bands_may_lie_inside_time_steps(size, staggered):
     def step(grid):
         def blur(source, name):
             padded = source.padded(0)
@@ -146,4 +188,4 @@ def test_bands_may_lie_inside_time_steps():
     groups = list(every_group(workload, LEAN))
     assert groups
     for names, _ in groups:
-        assert_matches_evaluator(with_bands(workload, LEAN, *names, 4))
+        assert_matches_evaluator(with_bands(workload, LEAN, *names, size, staggered))

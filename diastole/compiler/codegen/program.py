@@ -146,7 +146,8 @@ class _ProgramBuilder(_Builder):
         self._fence_before(nests, first)
         for load in (load for spread in spreads for load in spread.rest):
             emit(load)
-        written = frozenset(nest.operands[-1].tensor for nest in nests) & self.outline.graph.states
+        carried = self.outline.graph.states | self.outline.staggered_tensors
+        written = frozenset(nest.operands[-1].tensor for nest in nests) & carried
 
         def iterations(unroll: bool) -> None:
             del self.layers[layer_count:]

@@ -162,7 +162,10 @@ class _FormBuilder:
         """`value` stored once for each element, however many windows overlap there."""
         slides = windows.slides(value)
         body = simplify(saturate(windows.over_elements(value, slides), ir.DType.I8))
-        axes = (*pieces, *ordered(body, free_axes(body)[body].difference(pieces)))
+        others = ordered(body, free_axes(body)[body].difference(pieces))
+        # Pieces lie row by row, so that a band of rows can be split while another is multiplied.
+        outer = 1 if len(others) > 1 else 0
+        axes = (*others[:outer], *pieces, *others[outer:])
         return windows.over_windows(self._stored("int8", body, axes, ir.DType.I8), slides)
 
     def _stored(

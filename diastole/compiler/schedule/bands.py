@@ -4,6 +4,9 @@ Each nest is cut along the outermost loop of its result. A band of the last nest
 each tensor that it reads, halo included, and that range is a band of the nest that writes it. All
 bands are alike, so they make one loop: the rows of a halo are computed twice, and the first and the
 last band may compute rows outside a tensor, which guards hide.
+
+Bands also let two engines work at once. If they are staggered, the first nest runs a band ahead of
+the others, so the lanes prepare one band while the array multiplies the one before.
 """
 
 import dataclasses
@@ -15,7 +18,14 @@ from typing import NamedTuple
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph.stages import Begin, End
 from diastole.compiler.nest.nest import Access, Bound, Nest, Operand
-from diastole.compiler.schedule.outline import Bands, Item, Margins, Outline, size_bytes
+from diastole.compiler.schedule.outline import (
+    PIECE_SUFFIX,
+    Bands,
+    Item,
+    Margins,
+    Outline,
+    size_bytes,
+)
 from diastole.dsa.errors import UserError, suggestion
 
 MOST_STAGES = 8
@@ -60,6 +70,15 @@ class Group(NamedTuple):
 
     def count(self, size: int) -> int:
         return -(-self.extent // size)
+
+
+class Banding(NamedTuple):
+    """One way to run a group."""
+
+    group: Group
+    size: int
+    staggered: bool = False
+    """It takes an even number of bands."""
 
 
 def groups_ending_at(outline: Outline, last: int) -> Iterator[Group]:
@@ -170,8 +189,8 @@ def overreach(nest: Nest, number: int, window: Window, size: int, count: int) ->
     return Margins(before, after) if stride > 0 else Margins(after, before)
 
 
-def named_group(outline: Outline, bands: Bands) -> Group:
-    """The group that a schedule names."""
+def named_banding(outline: Outline, bands: Bands) -> Banding:
+    """The one that a schedule gives."""
     numbers = {nest.stage.name: number for number, nest in enumerate(outline.nests)}
     where = f"The bands from {bands.first!r} to {bands.last!r}"
     for name in (bands.first, bands.last):
@@ -180,7 +199,11 @@ def named_group(outline: Outline, bands: Bands) -> Group:
     for group in groups_ending_at(outline, numbers[bands.last]):
         if group.stages.start == numbers[bands.first]:
             if bands.size > 0 and group.allows(bands.size):
-                return group
+                if bands.staggered and (count := group.count(bands.size)) % 2:
+                    raise UserError(
+                        f"{where} are staggered, which takes an even number, not {count}."
+                    )
+                return Banding(group, bands.size, bands.staggered)
             divides = "" if group.may_overrun else " that divides it"
             raise UserError(
                 f"{where} have size {bands.size}. It must be a multiple of {group.granule} below "
@@ -192,74 +215,106 @@ def named_group(outline: Outline, bands: Bands) -> Group:
     )
 
 
-def in_bands(outline: Outline, chosen: Sequence[tuple[Group, int]]) -> Outline:
-    """The outline with each group in a loop over bands of the given size."""
-    nests = list(outline.nests)
+def in_bands(outline: Outline, chosen: Sequence[Banding]) -> Outline:
+    """The outline with each group in a loop over its bands."""
+    replaced: dict[Item, list[Item]] = {}
     margins: dict[ir.Tensor, Margins] = {}
-    begins: dict[int, Begin] = {}
     band_tensors: set[ir.Tensor] = set()
-    for group, size in chosen:
-        begins[group.stages.start] = Begin(group.count(size))
-        parts: dict[ir.Tensor, tuple[ir.Tensor, int]] = {}
-        for stage, window in zip(group.stages, group.windows, strict=True):
-            nest = outline.nests[stage]
-            if nests[stage] is not nest:
+    staggered: set[ir.Tensor] = set()
+    bands = []
+    for banding in chosen:
+        loop = _BandLoop(outline, banding)
+        for nest in loop.nests:
+            if nest in replaced:
                 raise UserError(f"Stage {nest.stage.name!r} is in two sets of bands. Remove one.")
-            if stage != group.stages[-1]:
-                result = nest.operands[-1]
-                whole, pitch = result.tensor, result.size_bytes(result.strides[window.loop])
-                part = ir.Tensor(whole.name, (window.extent(size), pitch), ir.DType.I8)
-                parts[whole] = part, window.start * pitch
-                band_tensors.add(part)
-            for number, operand in enumerate(nest.operands):
-                more = overreach(nest, number, window, size, group.count(size))
-                if operand.tensor not in parts and any(more):
-                    margins[operand.tensor] = Margins(
-                        *map(max, more, margins.get(operand.tensor, more))
-                    )
-            nests[stage] = _band(nest, window, size, len(outline.loops_around[stage]), parts)
-    lasts = {group.stages[-1] for group, _ in chosen}
-    items: list[Item] = []
-    stages = iter(range(len(nests)))
-    for item in outline.items:
-        if isinstance(item, Nest):
-            stage = next(stages)
-            items += [begins[stage]] if stage in begins else []
-            items += [nests[stage], End()] if stage in lasts else [nests[stage]]
-        else:
-            items.append(item)
-    bands = tuple(
-        Bands(nests[group.stages[0]].stage.name, nests[group.stages[-1]].stage.name, size)
-        for group, size in chosen
+            replaced[nest] = loop.items() if nest is loop.nests[0] else []
+        for tensor, more in loop.margins():
+            margins[tensor] = Margins(*map(max, more, margins.get(tensor, more)))
+        band_tensors.update(part.tensor for parts in loop.buffers for part in parts.values())
+        if banding.staggered:
+            staggered.update(
+                parts[loop.nests[0].operands[-1].tensor].tensor for parts in loop.buffers
+            )
+        first, last = loop.nests[0].stage.name, loop.nests[-1].stage.name
+        bands.append(Bands(first, last, banding.size, banding.staggered))
+    items = tuple(each for item in outline.items for each in replaced.get(item, [item]))
+    return Outline(
+        outline.graph, items, tuple(bands), frozenset(band_tensors), frozenset(staggered), margins
     )
-    return Outline(outline.graph, tuple(items), bands, frozenset(band_tensors), margins)
 
 
-def _band(
-    nest: Nest, window: Window, size: int, depth: int, parts: dict[ir.Tensor, tuple[ir.Tensor, int]]
-) -> Nest:
-    """`parts` gives the tensors that hold one band, each with the byte that it starts at."""
-    cut, step = window.loop, window.step(size)
+class _Part(NamedTuple):
+    """Holds one band of a tensor."""
 
-    def moves(outer: tuple[int, ...], stride: int) -> tuple[int, ...]:
-        return (*(outer or (0,) * depth), stride * step) if stride else outer
+    tensor: ir.Tensor
+    start_byte: int
 
-    def operand(whole: Operand) -> Operand:
-        offset = whole.offset + window.start * whole.strides[cut]
-        if whole.tensor in parts:
-            part, start = parts[whole.tensor]
-            return dataclasses.replace(whole, tensor=part, offset=offset - 8 * start // whole.bits)
+
+class _BandLoop:
+    def __init__(self, outline: Outline, banding: Banding) -> None:
+        group, self.size, self.staggered = banding
+        self.nests = outline.nests[group.stages.start : group.stages.stop]
+        self.windows, self.count = group.windows, group.count(self.size)
+        self.depth = len(outline.loops_around[group.stages.start])
+        self.buffers = [self._parts() for _ in range(2 if self.staggered else 1)]
+        """Staggered bands alternate between two sets."""
+
+    def _parts(self) -> dict[ir.Tensor, _Part]:
+        parts = {}
+        for nest, window in zip(self.nests[:-1], self.windows, strict=False):
+            result = nest.operands[-1]
+            pitch = result.size_bytes(result.strides[window.loop])
+            part = ir.Tensor(result.tensor.name, (window.extent(self.size), pitch), ir.DType.I8)
+            parts[result.tensor] = _Part(part, window.start * pitch)
+        return parts
+
+    def margins(self) -> Iterator[tuple[ir.Tensor, Margins]]:
+        """A nest that runs ahead ends with one band too many."""
+        for place, (nest, window) in enumerate(zip(self.nests, self.windows, strict=True)):
+            count = self.count + (self.staggered and not place)
+            for number, operand in enumerate(nest.operands):
+                more = overreach(nest, number, window, self.size, count)
+                if operand.tensor not in self.buffers[0] and any(more):
+                    yield operand.tensor, more
+
+    def items(self) -> list[Item]:
+        places = range(len(self.nests))
+        if not self.staggered:
+            return [Begin(self.count), *(self._band(place, 0, 1) for place in places), End()]
+        pair = (self._band(place, band + (not place), 2) for band in (0, 1) for place in places)
+        return [self._band(0, 0, 0), Begin(self.count // 2), *pair, End()]
+
+    def _band(self, place: int, first: int, every: int) -> Nest:
+        """A nest for band number `first`, and `every` further with each iteration."""
+        nest, window = self.nests[place], self.windows[place]
+        cut, step, parts = window.loop, window.step(self.size), self.buffers[first % 2]
+        start = window.start + first * step
+
+        def moves(outer: tuple[int, ...], stride: int) -> tuple[int, ...]:
+            if not (stride and every):
+                return outer
+            return *(outer or (0,) * self.depth), stride * step * every
+
+        def operand(whole: Operand) -> Operand:
+            stride = whole.strides[cut]
+            if part := parts.get(whole.tensor):
+                offset = whole.offset + window.start * stride - 8 * part.start_byte // whole.bits
+                return dataclasses.replace(whole, tensor=part.tensor, offset=offset)
+            offset = whole.offset + start * stride
+            return dataclasses.replace(whole, offset=offset, moves=moves(whole.moves, stride))
+
+        def guard(whole: Bound) -> Bound:
+            offset = whole.offset + start * whole.strides[cut]
+            return dataclasses.replace(
+                whole, offset=offset, moves=moves(whole.moves, whole.strides[cut])
+            )
+
+        loops = list(nest.loops)
+        loops[cut] = dataclasses.replace(loops[cut], extent=window.extent(self.size))
+        name = f"{nest.stage.name}{PIECE_SUFFIX}{first}" if first else nest.stage.name
         return dataclasses.replace(
-            whole, offset=offset, moves=moves(whole.moves, whole.strides[cut])
+            nest.with_guards(guard),
+            stage=dataclasses.replace(nest.stage, name=name) if first else nest.stage,
+            loops=tuple(loops),
+            operands=tuple(map(operand, nest.operands)),
         )
-
-    def guard(whole: Bound) -> Bound:
-        offset = whole.offset + window.start * whole.strides[cut]
-        return dataclasses.replace(
-            whole, offset=offset, moves=moves(whole.moves, whole.strides[cut])
-        )
-
-    loops = list(nest.loops)
-    loops[cut] = dataclasses.replace(loops[cut], extent=window.extent(size))
-    operands = tuple(map(operand, nest.operands))
-    return dataclasses.replace(nest.with_guards(guard), loops=tuple(loops), operands=operands)

@@ -8,7 +8,13 @@ from typing import NamedTuple
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.nest.nest import Use
-from diastole.compiler.schedule.bands import MOST_STAGES, Group, groups_ending_at, in_bands
+from diastole.compiler.schedule.bands import (
+    MOST_STAGES,
+    Banding,
+    Group,
+    groups_ending_at,
+    in_bands,
+)
 from diastole.compiler.schedule.choices import StageError
 from diastole.compiler.schedule.estimate import ARRAY_USES, TRAFFIC_WEIGHT
 from diastole.compiler.schedule.outline import Outline, size_bytes
@@ -32,30 +38,38 @@ BUS_WEIGHTS = (0.32, 0.2, 0.1, 0.0)
 MOST_SLOWDOWN = 0.015
 LEAST_SAVING = 0.2
 """Bands may slow a program down, by so much at most, only to save this share of its traffic."""
+STAGGERED_COUNTS = (4, 8, 16, 32)
+"""Staggered bands are also priced in about these numbers, since the first overlaps nothing."""
+HIDDEN_SHARE = 0.9
+"""Of all that two staggered stages would take beyond their busiest engine."""
+FILLED_BANKS = 1.5
+"""How much of the accumulator two usual tiles take."""
+LEAST_HIDDEN_CYCLES = 500
+"""A shorter stage is not worth the code of staggered bands."""
 
 
 class _Cost(NamedTuple):
     cycles: float = 0.0
     bus_cycles: float = 0.0
     """Of moving activations."""
+    hidden_cycles: float = 0.0
+    """What staggering has taken off `cycles`."""
 
     def plus(self, other: "_Cost", times: float = 1) -> "_Cost":
-        return _Cost(self.cycles + times * other.cycles, self.bus_cycles + times * other.bus_cycles)
+        return _Cost(*[own + times * more for own, more in zip(self, other, strict=True)])
 
     def score(self, bus_weight: float) -> float:
         return self.cycles + bus_weight * self.bus_cycles
 
 
 class _Option(NamedTuple):
-    group: Group
-    size: int
+    banding: Banding
     cost: _Cost
 
 
 class _Choice(NamedTuple):
     cost: _Cost = _Cost()
-    groups: tuple[tuple[Group, int], ...] = ()
-    """Each with the size of its bands."""
+    groups: tuple[Banding, ...] = ()
 
 
 def _cost(work: StageWork, masks: Sequence[int], priced_cycles: float) -> _Cost:
@@ -76,10 +90,10 @@ def _program_cost(residency: Residency) -> _Cost:
 
 
 def with_bands(
-    whole: Residency, fixed: Collection[int], place: Callable[[Outline], Residency]
+    whole: Residency, fixed: Collection[int], place: Callable[[Outline], Residency], stagger: bool
 ) -> Residency:
     """What `place` makes of the best bands, or else `whole`. The stages in `fixed` stay whole."""
-    options = [list(_options(whole, last, fixed)) for last in range(len(whole.work))]
+    options = [list(_options(whole, last, fixed, stagger)) for last in range(len(whole.work))]
     before = _program_cost(whole)
     constant_cycles = routes(whole.hardware).constants.byte_cycles * sum(
         stream.size_bytes for work in whole.work for stream in work.streams if stream.is_constant
@@ -101,25 +115,38 @@ def with_bands(
                     banded = place(in_bands(whole.outline, choice.groups))
                 except StageError:  # A tensor that a schedule keeps on chip no longer fits.
                     continue
-                if pays(_program_cost(banded)):
+                if pays(_program_cost(banded).plus(_Cost(-choice.cost.hidden_cycles))):
                     return banded
     return whole
 
 
-def _options(residency: Residency, last: int, fixed: Collection[int]) -> Iterator[_Option]:
-    """The bands that end at a stage and keep some tensor from leaving the chip."""
-    outline = residency.outline
+def _options(
+    residency: Residency, last: int, fixed: Collection[int], stagger: bool
+) -> Iterator[_Option]:
+    """The bands that end at a stage, and keep a tensor on chip or both engines at work."""
+    outline, work = residency.outline, residency.work
 
     def leaves_chip(stage: int) -> bool:
         tensor = outline.nests[stage].operands[-1].tensor
         return tensor not in residency.tensors and tensor not in outline.graph.pinned
 
-    if last not in fixed and any(map(leaves_chip, range(max(0, last - MOST_STAGES), last))):
+    def can_hide(stage: int) -> bool:
+        """Temporaries would take the accumulator from the array."""
+        first, second = outline.nests[stage : stage + 2]
+        is_long = work[stage].vector_cycles >= LEAST_HIDDEN_CYCLES
+        return stagger and is_long and not (first.product or first.slots) and bool(second.product)
+
+    earlier = range(max(0, last - MOST_STAGES), last)
+    spills = any(map(leaves_chip, earlier))
+    if last not in fixed and (spills or any(map(can_hide, earlier[-1:]))):
         for group in groups_ending_at(outline, last):
-            if group.stages.start in fixed:
+            if group.stages.start in fixed or (len(group.stages) > 2 and not spills):
                 return
-            if any(map(leaves_chip, group.stages[:-1])):
-                yield from _Pricing(residency, group).options()
+            keeps_on_chip = any(map(leaves_chip, group.stages[:-1]))
+            if keeps_on_chip:
+                yield from _Pricing(residency, group, staggered=False).options()
+            if can_hide(group.stages.start) and (keeps_on_chip or len(group.stages) == 2):
+                yield from _Pricing(residency, group, staggered=True).options()
 
 
 def _best_choice(
@@ -130,18 +157,17 @@ def _best_choice(
     for last, times in enumerate(residency.outline.repetitions):
         alone = best[last]._replace(cost=best[last].cost.plus(_stage_cost(residency, last)))
         choices = [alone]
-        for group, size, cost in options[last]:
-            earlier = best[group.stages.start]
-            choices.append(
-                _Choice(earlier.cost.plus(cost, times), (*earlier.groups, (group, size)))
-            )
+        for banding, cost in options[last]:
+            earlier = best[banding.group.stages.start]
+            choices.append(_Choice(earlier.cost.plus(cost, times), (*earlier.groups, banding)))
         best.append(min(choices, key=lambda choice: choice.cost.score(bus_weight)))
     return best[-1]
 
 
 class _Pricing:
-    def __init__(self, residency: Residency, group: Group) -> None:
+    def __init__(self, residency: Residency, group: Group, *, staggered: bool) -> None:
         self.residency, self.group, self.hardware = residency, group, residency.hardware
+        self.staggered = staggered
         outline, stages = residency.outline, group.stages
         self.nests = outline.nests[stages.start : stages.stop]
         self.lifetimes = {
@@ -168,7 +194,8 @@ class _Pricing:
             for size in dict.fromkeys(self._sizes(banks)):
                 cost = self._cost(size, banks, staying.keys())
                 if cost.cycles < math.inf:
-                    yield _Option(self.group, size, cost if staying else cost.plus(eviction))
+                    banding = Banding(self.group, size, self.staggered)
+                    yield _Option(banding, cost if staying else cost.plus(eviction))
 
     def _taken_banks(self, size: int) -> list[int]:
         """By the bands, during each stage."""
@@ -176,8 +203,14 @@ class _Pricing:
         for nest, window in zip(self.nests[:-1], self.group.windows, strict=False):
             result = nest.operands[-1]
             band_bytes = result.size_bytes(window.extent(size) * result.strides[window.loop])
-            for stage in self.lifetimes[result.tensor]:
-                taken[stage - self.group.stages.start] += -(-band_bytes // self.hardware.bank_bytes)
+            banks, stages = (
+                -(-band_bytes // self.hardware.bank_bytes),
+                self.lifetimes[result.tensor],
+            )
+            if self.staggered and nest is self.nests[0]:
+                banks, stages = 2 * banks, self.group.stages
+            for stage in stages:
+                taken[stage - self.group.stages.start] += banks
         return taken
 
     def _sizes(self, banks: int) -> Iterator[int]:
@@ -190,14 +223,24 @@ class _Pricing:
             if not fitting:
                 return
             least = group.count(sizes[fitting - 1])
-            even = (
-                -(-group.extent // (count * granule)) * granule
-                for count in range(least, least + COUNTS_TRIED)
-            )
-            allowed = [size for size in even if group.allows(size)]
-            yield from allowed[:1]
-            if allowed:
-                yield min(allowed, key=lambda size: group.count(size) * size)
+            yield from self._sizes_near(least)
+            if self.staggered and free == FREE_BANKS_TRIED[0]:
+                for count in STAGGERED_COUNTS:
+                    yield from self._sizes_near(max(least, count))
+
+    def _sizes_near(self, least: int) -> list[int]:
+        """For `least` bands or a few more: the largest size, and the one that overruns least."""
+        group, granule = self.group, self.group.granule
+        even = (
+            -(-group.extent // (count * granule)) * granule
+            for count in range(least, least + COUNTS_TRIED)
+        )
+        allowed = [
+            size
+            for size in even
+            if group.allows(size) and not (self.staggered and group.count(size) % 2)
+        ]
+        return allowed and [allowed[0], min(allowed, key=lambda size: group.count(size) * size)]
 
     def _cost(self, size: int, banks: int, staying: Collection[ir.Tensor]) -> _Cost:
         hardware, group, known = self.hardware, self.group, routes(self.hardware)
@@ -216,24 +259,39 @@ class _Pricing:
         options = []
         for constants_stay in (False, True):
             free = banks - (constant_banks if constants_stay else 0)
-            if free < max(taken):
+            if free < max(taken) or (self.staggered and not constants_stay):
                 continue
             cost = _Cost(load_cycles * (1 if constants_stay else count * EXPOSED_SHARE))
+            once = []
             for nest, work, own in zip(self.nests, works, taken, strict=True):
                 masks = [
                     1 << number if self._stays(operand.tensor, staying, constants_stay) else 0
                     for number, operand in enumerate(nest.operands)
                 ]
-                cost = cost.plus(_cost(work, masks, work.cycles(masks, (free - own,))), count)
+                once.append(_cost(work, masks, work.cycles(masks, (free - own,))))
+                cost = cost.plus(once[-1], count)
+            if self.staggered and cost.cycles < math.inf:
+                apart = once[0].plus(once[1])
+                together = max(apart.bus_cycles, self._overlapped_cycles(*works[:2]))
+                hidden = count * HIDDEN_SHARE * max(0, apart.cycles - together)
+                cost = cost.plus(once[0]).plus(_Cost(-hidden, 0, hidden))
             options.append(cost)
         best = min(options, default=_Cost(math.inf))
-        pages, words = paging(hardware), STAGE_WORDS * len(self.nests)
+        pages, words = paging(hardware), STAGE_WORDS * len(self.nests) * (1 + self.staggered)
         if words > (pages.pages - pages.pages_ahead - 1) * pages.page_words:
             fetch_cycles = (
                 words * WORD_BYTES * known.program.byte_cycles + known.program.trip_cycles
             )
             best = best.plus(_Cost(fetch_cycles), count - 1)
         return best._replace(cycles=(1 + LEAST_GAIN) * best.cycles)
+
+    def _overlapped_cycles(self, ahead: StageWork, product: StageWork) -> float:
+        """The array works on until the accumulator is full, and the lanes must also empty that."""
+        vectors = FILLED_BANKS * self.hardware.accumulator_bank_vectors
+        spare_cycles = max(0, product.matrix_cycles - product.vector_cycles)
+        spare_cycles *= min(1, vectors / product.vector_cycles)
+        busy_cycles = max(product.matrix_cycles, product.vector_cycles)
+        return busy_cycles + max(0, ahead.vector_cycles - spare_cycles)
 
     def _stays(self, tensor: ir.Tensor, staying: Collection[ir.Tensor], constants: bool) -> bool:
         if isinstance(tensor, ir.Constant):

@@ -14,6 +14,7 @@ from diastole.compiler.schedule.pools import Pool
 from diastole.compiler.schedule.routes import routes
 from diastole.dsa import isa, latency
 from diastole.dsa.formats import WORD_BYTES, instruction_format, paging
+from diastole.dsa.hardware import ACCUMULATOR_BANKS
 
 SIDE_WEIGHT = 0.02
 """What a cycle counts for on an engine that is not the limit."""
@@ -68,7 +69,9 @@ class Paths(NamedTuple):
 
 
 class Estimator:
-    def __init__(self, planner: Planner) -> None:
+    def __init__(self, planner: Planner, next_band_cycles: float = 0) -> None:
+        """In staggered bands, the lanes spend `next_band_cycles` before they take any sums."""
+        self.next_band_cycles = next_band_cycles
         self.planner, self.nest, self.hardware = planner, planner.nest, planner.hardware
         nest, hardware = self.nest, self.hardware
         self.lanes, self.routes = LaneWork(nest, hardware), routes(hardware)
@@ -163,7 +166,14 @@ class Estimator:
             busy = matrix_cycles + array_waits
             in_turn = busy + vector_cycles + work.tiles * self.array_drain
             array_path = first_loads + max(busy, in_turn * tiling.accumulator_banks / 2)
-            array_path, last_vector = array_path + one_vector + last_store, one_vector
+            last_vector = one_vector
+            if self.next_band_cycles:
+                # The array works on from band to band, as far as the accumulator's banks reach.
+                ahead = min(work.tiles, ACCUMULATOR_BANKS + 1 - tiling.accumulator_banks)
+                array_path += max(0, self.next_band_cycles - ahead * (one_matrix - one_vector))
+                vector_waits += self.next_band_cycles - one_matrix - last_store
+            else:
+                array_path += one_vector + last_store
         loads = sum(work.transfer_cycles[:-1]) + work.fetch_cycles
         if self.routes.activations.shared and work.transfers[-1] > 1:
             loads += work.transfer_cycles[-1] + 2 * trip * work.transfers[-1]

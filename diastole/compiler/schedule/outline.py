@@ -11,7 +11,7 @@ from diastole.compiler.nest.nest import Nest
 
 Item: TypeAlias = Nest | Begin | End
 PIECE_SUFFIX = ".ahead"
-"""With a number, it names a piece that is cut off a stage."""
+"""With a number, it names a piece that is cut off a stage, or its copy for a later band."""
 
 
 class Margins(NamedTuple):
@@ -28,6 +28,8 @@ class Bands(NamedTuple):
     last: str
     size: int
     """How much of the last stage's outermost loop one band covers."""
+    staggered: bool = False
+    """The first stage runs a band ahead of the others."""
 
 
 class Segment(NamedTuple):
@@ -50,6 +52,8 @@ class Outline:
     bands: tuple[Bands, ...] = ()
     band_tensors: frozenset[ir.Tensor] = frozenset()
     """Each holds one band of a tensor that is never whole."""
+    staggered_tensors: frozenset[ir.Tensor] = frozenset()
+    """Those of them that are written while the array is busy, and so need banks of their own."""
     margins: Mapping[ir.Tensor, Margins] = field(default_factory=dict)
 
     @staticmethod

@@ -58,7 +58,12 @@ class Search:
     """All candidates tried for one nest with one capacity."""
 
     def __init__(
-        self, planner: Planner, constraints: Constraints, trials: int, loads_ahead: bool
+        self,
+        planner: Planner,
+        constraints: Constraints,
+        trials: int,
+        loads_ahead: bool,
+        next_band_cycles: float,
     ) -> None:
         """`loads_ahead` says that the stage issues loads for later ones."""
         self.planner, self.nest, self.loads_ahead = planner, planner.nest, loads_ahead
@@ -70,7 +75,8 @@ class Search:
         self.short_inputs = is_short(
             sum(touched_bytes(self.nest, o) for o in inputs), planner.hardware
         )
-        self.choices, self.estimator = Choices(planner, constraints), Estimator(planner)
+        self.choices = Choices(planner, constraints)
+        self.estimator = Estimator(planner, next_band_cycles)
         self.trials = trials
         """What effort 0 spends."""
         self._spent = 0.0

@@ -61,9 +61,11 @@ class _Block:
 
     def __init__(self, residency: Residency, tensor: ir.Tensor) -> None:
         self.residency, self.tensor = residency, tensor
-        outline, beat = residency.outline, residency.hardware.bus_bytes
+        outline, hardware = residency.outline, residency.hardware
+        self.shares_banks = tensor not in outline.staggered_tensors
+        grain = hardware.bus_bytes if self.shares_banks else hardware.bank_bytes
         self.before = outline.margins.get(tensor, Margins()).before
-        self.size = -(-outline.padded_bytes(tensor) // beat) * beat
+        self.size = -(-outline.padded_bytes(tensor) // grain) * grain
         self.stages = outline.lifetimes[tensor]
         self.users = [User(stage, operand, self.before) for stage, operand in outline.uses[tensor]]
 
@@ -78,7 +80,9 @@ class _Block:
         if address is not None and self.residency.is_free(address - self.before, *block[:2]):
             self._take(address - self.before)
             return True
-        if offers := self.residency.offers(*block, share_banks=not whole_banks):
+        if offers := self.residency.offers(
+            *block, share_banks=self.shares_banks and not whole_banks
+        ):
             self._take((offers[0] if whole_banks else min(offers, key=_change)).address)
         return bool(offers)
 
@@ -89,7 +93,8 @@ class _Block:
         if spot := residency.tensors.pop(self.tensor, None):
             known.append(spot.address - self.before)
             residency.release(known[0], *block)
-        best = min(residency.offers(*block, first=known), key=_change, default=None)
+        offers = residency.offers(*block, share_banks=self.shares_banks, first=known)
+        best = min(offers, key=_change, default=None)
         if best and self.tensor in residency.outline.band_tensors:
             self._take(best.address)
         elif best and best.change < 0:
