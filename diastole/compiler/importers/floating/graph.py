@@ -353,5 +353,9 @@ def _folded(op: ops.Op, inputs: Sequence[Value], shape: Shape) -> Value:
         elements <= MAX_FOLDED_ELEMENTS + sum(array.size for array in stored),
         f"it computes a constant of {elements:,} elements; the limit is {MAX_FOLDED_ELEMENTS:,}",
     )
-    with np.errstate(all="ignore"):
-        return constant(np.broadcast_to(op.evaluate(*arrays), shape))
+    try:
+        with np.errstate(all="ignore"):
+            return constant(np.broadcast_to(op.evaluate(*arrays), shape))
+    except TypeError as error:  # NumPy has no sign or difference of truth values, for example.
+        types = " and ".join(dict.fromkeys(array.dtype.name for array in arrays))
+        raise ops.InvalidError(f"it is not defined for constants of type {types}") from error

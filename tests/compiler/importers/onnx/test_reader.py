@@ -47,6 +47,14 @@ def test_a_file_that_is_not_onnx_is_named_for_what_it_is(tmp_path, contents, cau
     assert cause in refusal(tmp_path, contents)
 
 
+def test_arithmetic_that_truth_values_lack_is_named(tmp_path):
+    net = Net()
+    shrunk = net.Shrink(net.Greater(net.weights(2, 40), net.weights(2, 40)))
+    assert "constants of type bool" in refusal(
+        tmp_path, net.model(net.Add(net.input(2, 40), shrunk))
+    )
+
+
 def test_every_truncation_is_refused(tmp_path, model):
     contents = model.SerializeToString()
     for length in (*range(1, 120), *range(120, len(contents), 97), len(contents) - 1):
