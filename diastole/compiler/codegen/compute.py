@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import assert_never
 
 from diastole.compiler.codegen.filter import filter_instructions
-from diastole.compiler.codegen.tile import Tile, padded
+from diastole.compiler.codegen.tile import Tile, padded, shifted
 from diastole.compiler.nest.nest import (
     Access,
     Filter,
@@ -19,6 +19,7 @@ from diastole.compiler.nest.nest import (
     VectorStep,
 )
 from diastole.compiler.nest.passes import Pass
+from diastole.compiler.nest.slots import breaks_at_rows
 from diastole.dsa import isa
 
 _STORAGE_BY_BITS = {8: isa.Storage.I8, 16: isa.Storage.I16, 32: isa.Storage.I32}
@@ -39,7 +40,7 @@ def emit_reduction(tile: Tile, first: bool) -> None:
                 tile.assembler.emit(instruction)
         case Lanewise():
             for step in kind.steps if first else _further_steps(kind):
-                tile.assembler.emit(_vector(tile, step))
+                _emit_step(tile, step)
         case Transposition():
             raise RuntimeError("compiler bug: a copy has reduced loops")
         case _:
@@ -51,7 +52,7 @@ def emit_result(tile: Tile) -> None:
     match kind := tile.nest.kind:
         case Product() | Filter() | Lanewise():
             for step in _merged_reduction(tile) or tile.nest.outer:
-                tile.assembler.emit(_vector(tile, step))
+                _emit_step(tile, step)
         case Transposition():
             for instruction in _transpositions(tile, kind.down, kind.across):
                 tile.assembler.emit(instruction)
@@ -102,11 +103,9 @@ def _matrix(tile: Tile, product: Product, first: bool) -> isa.Matrix:
         return padded([strides[loop] * unit for loop, unit in steps], isa.MATRIX_LOOPS)
 
     (x_place, x_strides), (w_place, w_strides) = tile.place(x), tile.place(w)
-    _, sums, sum_strides = tile.slots[0]
-    out_strides = [
-        sum_strides[loop] * (unit // hardware.vector_lanes if loop == nest.lane else unit)
-        for loop, unit in steps
-    ]
+    _, sums, layout = tile.slots[0]
+    sum_strides = layout.array_strides(nest.lane)
+    out_strides = [sum_strides[loop] * (unit // nest.loops[loop].unit) for loop, unit in steps]
     return isa.Matrix(
         counts=padded(counts, isa.MATRIX_LOOPS, 1),
         x=x_place,
@@ -127,21 +126,50 @@ def _matrix(tile: Tile, product: Product, first: bool) -> isa.Matrix:
     )
 
 
-def _vector(tile: Tile, step: VectorStep) -> isa.Vector:
-    nest, lanes, made = tile.nest, tile.hardware.vector_lanes, step.operation
+def _emit_step(tile: Tile, step: VectorStep) -> None:
+    """Where the lanes walk the array's rows in two loops, a last short row takes one more pass."""
+    nest, cols = tile.nest, tile.hardware.cols
+    width = 1 if nest.lane is None else tile.sizes[nest.lane]
+    by_rows = nest.lane in step.loops and breaks_at_rows(nest, width, tile.hardware)
+    whole = width - width % cols if by_rows else width
+    tile.assembler.emit(_vector(tile, step, range(whole), by_rows))
+    if whole < width:
+        tile.assembler.emit(_vector(tile, step, range(whole, width), by_rows=False))
+
+
+def _vector(tile: Tile, step: VectorStep, part: range, by_rows: bool) -> isa.Vector:
+    """For a `part` of the tile along the lanes."""
+    nest, made = tile.nest, step.operation
+    lanes, cols = tile.hardware.vector_lanes, tile.hardware.cols
     lane = nest.lane if nest.lane in step.loops else None
-    steps = [(loop, lanes if loop == lane else 1) for loop in step.loops]
-    steps = [(loop, unit) for loop, unit in steps if tile.sizes[loop] > unit]
+    walk = []
+    for loop in step.loops:
+        if loop != lane:
+            walk.append((loop, 1, tile.sizes[loop]))
+        elif by_rows:
+            walk += [(loop, lanes, cols // lanes), (loop, cols, len(part) // cols)]
+        else:
+            walk.append((loop, lanes, -(-len(part) // lanes)))
+    counts = [count for *_, count in walk if count > 1]
+    steps = [(loop, unit) for loop, unit, count in walk if count > 1]
     loops = [loop for loop, _ in steps]
     reduced = step.loops[: step.reduced]
+    start = [part.start if loop == lane else 0 for loop in range(len(nest.loops))]
+    sources = [
+        shifted(s, start) if part.start and isinstance(s, Access) else s for s in step.sources
+    ]
 
     def stream(location: Location, written: bool = False) -> isa.Stream:
         if isinstance(location, Slot):
-            storage, place, along = tile.slots[location.number]
-            strides = [along[loop] for loop in loops]
+            storage, place, (_, along, row_stride) = tile.slots[location.number]
+            strides = [row_stride if unit > lanes else along[loop] for loop, unit in steps]
+            if part.start:
+                place = dataclasses.replace(
+                    place, address=place.address + part.start // cols * row_stride
+                )
         else:
             storage = _STORAGE_BY_BITS[nest.operands[location.operand].bits]
-            place, along = tile.place(location)
+            place, along = tile.place(shifted(location, start) if written else location)
             strides = [along[loop] * unit for loop, unit in steps]
         in_scratchpad = storage is not isa.Storage.ACCUMULATOR
         broadcast = in_scratchpad and not written and (lane is None or not along[lane])
@@ -149,7 +177,7 @@ def _vector(tile: Tile, step: VectorStep) -> isa.Vector:
 
     a, b, c, d, e = (
         stream(location) if location else value if isinstance(value, int) else 0
-        for location, value in zip(step.sources, made.sources, strict=True)
+        for location, value in zip(sources, made.sources, strict=True)
     )
     out = stream(step.out, written=True)
     # The accumulator cannot broadcast, so a value that all lanes share is written to them all.
@@ -157,8 +185,8 @@ def _vector(tile: Tile, step: VectorStep) -> isa.Vector:
         nest.lane not in nest.reduced or any(step is other for other in nest.inner)
     )
     return isa.Vector(
-        counts=padded([-(-tile.sizes[loop] // unit) for loop, unit in steps], isa.VECTOR_LOOPS, 1),
-        lanes=tile.span(nest.lane if fills_lanes else lane, lanes, loops),
+        counts=padded(counts, isa.VECTOR_LOOPS, 1),
+        lanes=tile.span(nest.lane if fills_lanes else lane, lanes, loops, size=len(part)),
         out=out,
         a=a,
         alu=made.alu,
@@ -175,9 +203,9 @@ def _vector(tile: Tile, step: VectorStep) -> isa.Vector:
         low=made.low,
         high=made.high,
         lookup=made.table is not None,
-        guards=tile.guards(step.sources[0], steps, lane),
+        guards=tile.guards(sources[0], steps, lane),
         pad=step.sources[0].pad if isinstance(step.sources[0], Access) else 0,
-        flip=tile.buffers[-1].phase if isinstance(step.out, Access) else 0,
+        flip=tile.buffers[-1].phase if isinstance(step.out, Access) and not part.start else 0,
     )
 
 

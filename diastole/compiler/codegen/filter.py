@@ -5,10 +5,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from diastole.compiler.codegen.tile import Tile, padded
+from diastole.compiler.codegen.tile import Tile, padded, shifted
 from diastole.compiler.graph.filter_plan import Block, Cut
 from diastole.compiler.nest.array_loops import ArrayWork
-from diastole.compiler.nest.nest import Access, Filter, Slide
+from diastole.compiler.nest.nest import Filter, Slide
 from diastole.dsa import isa
 
 PASS_LOOPS = isa.MATRIX_LOOPS - isa.STREAM_LOOPS
@@ -86,14 +86,15 @@ def _instruction(
     def strides(along: Sequence[int], loops: Sequence[_Loop], length: int) -> tuple[int, ...]:
         return padded([along[step.loop] * step.by for step in loops], length)
 
-    x = _shifted(kind.streamed, start)
+    x = shifted(kind.streamed, start)
     (x_place, x_strides), (w_place, w_strides) = map(
-        tile.place, (x, _shifted(kind.stationary, start))
+        tile.place, (x, shifted(kind.stationary, start))
     )
-    _, sums, sum_strides = tile.slots[0]
+    _, sums, layout = tile.slots[0]
+    sum_strides = layout.array_strides(nest.lane)
     first_sum = sum(place * stride for place, stride in zip(start, sum_strides, strict=True))
     out_steps = [
-        step._replace(by=step.by // hardware.vector_lanes) if step.loop == nest.lane else step
+        step._replace(by=step.by // hardware.cols) if step.loop == nest.lane else step
         for step in (*outputs, *passes)
     ]
     tap_stride, line_stride = strides(w_strides, taps, isa.STREAM_LOOPS)
@@ -116,16 +117,3 @@ def _instruction(
             block.line, block.along.taps, line_stride, (block.along.step, block.across.step)
         ),
     )
-
-
-def _shifted(access: Access, steps: Sequence[int]) -> Access:
-    """The element that lies `steps` further along each loop."""
-    guards = tuple(
-        dataclasses.replace(
-            guard,
-            offset=guard.offset + sum(a * b for a, b in zip(steps, guard.strides, strict=True)),
-        )
-        for guard in access.guards
-    )
-    shift = tuple(a + b for a, b in zip(access.shift, steps, strict=True))
-    return dataclasses.replace(access, shift=shift, guards=guards)

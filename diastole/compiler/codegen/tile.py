@@ -1,11 +1,12 @@
 """The tile that code is being emitted for, and the addresses of its operands."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from diastole.compiler.codegen.assembler import Assembler
 from diastole.compiler.nest.nest import Access, Slot
-from diastole.compiler.nest.slots import is_striped, slot_layout
+from diastole.compiler.nest.slots import SlotLayout, is_striped, slot_layout
 from diastole.compiler.schedule.plan import Planner, Tiling
 from diastole.dsa import isa
 from diastole.dsa.hardware import ACCUMULATOR_BANKS
@@ -23,8 +24,8 @@ class Buffer(NamedTuple):
 class SlotHome(NamedTuple):
     storage: isa.Storage
     place: isa.Place
-    strides: list[int]
-    """For each step of a vector instruction."""
+    layout: SlotLayout
+    """Its strides are in the units of the place's address."""
 
 
 class Tile:
@@ -56,15 +57,18 @@ class Tile:
         for slot, size, spilled in zip(
             self.nest.slots, tiling.slot_sizes, tiling.spilled, strict=True
         ):
-            strides = slot_layout(self.nest, slot, tiling.tiles, spilled, self.hardware)[1]
+            layout = slot_layout(self.nest, slot, tiling.tiles, spilled, self.hardware)
             if spill and spilled:
                 place = isa.Place(spill.address + spilled_bytes, spill.first_bank, spill.bank_count)
-                yield SlotHome(isa.Storage.I32, place, [4 * stride for stride in strides])
+                strides = [4 * stride for stride in layout.strides]
+                yield SlotHome(
+                    isa.Storage.I32, place, SlotLayout(size, strides, 4 * layout.row_stride)
+                )
                 spilled_bytes += 4 * size
             else:
                 bank, count = (slot.bank or 0, 1) if striped else (0, tiling.accumulator_banks)
                 place = isa.Place(ends[bank], bank, count, 0, self.accumulator_phase)
-                yield SlotHome(isa.Storage.ACCUMULATOR, place, strides)
+                yield SlotHome(isa.Storage.ACCUMULATOR, place, layout)
                 ends[bank] += size
 
     def around(self, operand: int) -> tuple[int, ...]:
@@ -120,12 +124,30 @@ class Tile:
             made.append(isa.Guard(offset, guard.bound, strides, per_lane, register))
         return (*made, *isa.NO_GUARDS[len(made) :])
 
-    def span(self, loop: int | None, unit: int, loops: Sequence[int], first: int = 0) -> isa.Span:
-        """The active lanes along `loop`, in an instruction whose loops from `first` are `loops`."""
-        size = 1 if loop is None else self.sizes[loop]
+    def span(
+        self, loop: int | None, unit: int, loops: Sequence[int], first: int = 0, size: int = 0
+    ) -> isa.Span:
+        """The active lanes along `loop`, in an instruction whose loops from `first` are `loops`.
+
+        It covers `size` elements, or by default the whole tile.
+        """
+        size = 1 if loop is None else size or self.sizes[loop]
         if loop not in loops or size <= unit:
             return isa.Span(min(size, unit), min(size, unit), first)
         return isa.Span(unit, (size - 1) % unit + 1, first + loops.index(loop))
+
+
+def shifted(access: Access, steps: Sequence[int]) -> Access:
+    """The element that lies `steps` further along each loop."""
+    guards = tuple(
+        dataclasses.replace(
+            guard,
+            offset=guard.offset + sum(a * b for a, b in zip(steps, guard.strides, strict=True)),
+        )
+        for guard in access.guards
+    )
+    shift = tuple(a + b for a, b in zip(access.shift, steps, strict=True))
+    return dataclasses.replace(access, shift=shift, guards=guards)
 
 
 def padded(values: Sequence[int], length: int, fill: int = 0) -> tuple[int, ...]:

@@ -76,9 +76,9 @@ class ArrayWork:
         self.row_strides = [0] * len(tiles)
         """In the accumulator, for a step of each loop. Only a single port cares."""
         if hardware.single_port_accumulator and nest.product:
-            vectors = slot_layout(nest, nest.slots[0], tiles, False, hardware)[1]
+            sums = slot_layout(nest, nest.slots[0], tiles, False, hardware)
             row = hardware.cols // hardware.vector_lanes
-            self.row_strides = [s if n == nest.lane else s // row for n, s in enumerate(vectors)]
+            self.row_strides = [stride // row for stride in sums.array_strides(nest.lane)]
 
     def total(self) -> tuple[float, float]:
         """The cycles and the passes of the whole nest."""

@@ -16,13 +16,11 @@ HANDOVER_STEPS = 0.5
 """For each vector of results: what the array and the lanes lose by taking turns."""
 
 
-def alternating_banks(
-    passes: Sequence[Pass], sums: Temporary | None, array_steps: float, rows_alternate: bool
-) -> Banks:
+def alternating_banks(passes: Sequence[Pass], sums: Temporary | None, array_steps: float) -> Banks:
     """The bank of each temporary, or none if they do as well side by side.
 
-    The array, if it makes `sums`, takes `array_steps` for each element of the result. If
-    `rows_alternate`, temporaries as large as those sums share a bank at no cost.
+    The array, if it makes `sums`, takes `array_steps` for each element of the result.
+    Temporaries as large as those sums share a bank at no cost.
     """
     banks: Banks = {sums: 0} if sums else {}
     for made in passes[:-1]:
@@ -38,7 +36,7 @@ def alternating_banks(
         if temporary is sums or _steps(users[temporary], banks) >= before:
             banks[temporary] ^= 1
     results = points(passes[-1].out.axes) if passes else 1
-    free = sums.axes if sums and rows_alternate else None
+    free = sums.axes if sums else None
     apart, together = _steps(passes, banks, free), _steps(passes, dict.fromkeys(banks, 0), free)
     if sums:
         apart += (array_steps + HANDOVER_STEPS) * results

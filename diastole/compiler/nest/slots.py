@@ -1,9 +1,24 @@
 """How a tile's sums and temporaries lie in the accumulator or the scratchpad."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from diastole.compiler.nest.nest import Filter, Nest, Role, Slot, VectorStep
 from diastole.dsa.hardware import Hardware
+
+
+class SlotLayout(NamedTuple):
+    """In vectors, or in elements if the slot is spilled."""
+
+    size: int
+    strides: list[int]
+    """For a step of each loop. The lanes' loop steps by a vector, within one row of the array."""
+    row_stride: int
+    """For a step of the lanes' loop by as many elements as the array has columns."""
+
+    def array_strides(self, lane: int | None) -> list[int]:
+        """For a step of each loop of the array."""
+        return [self.row_stride if n == lane else s for n, s in enumerate(self.strides)]
 
 
 def is_striped(nest: Nest, spilled: Sequence[bool]) -> bool:
@@ -19,40 +34,38 @@ def at_half_pace(nest: Nest, step: VectorStep, hardware: Hardware) -> bool:
     if all(source.bank != out.bank for source in sources):
         return False
     like_sums = all(slot.loops == nest.slots[0].loops for slot in (out, *sources))
-    return not (nest.product and like_sums and _alternates(hardware))
+    return not (nest.product and like_sums)
 
 
-def _alternates(hardware: Hardware) -> bool:
-    """Whether sums lie as `_alternating_layout` says. Narrower lanes could not follow it."""
-    return hardware.single_port_accumulator and hardware.vector_lanes == hardware.cols
+def breaks_at_rows(nest: Nest, width: int, hardware: Hardware) -> bool:
+    """Whether the lanes need two loops for a tile of that `width`, since its rows lie apart."""
+    is_narrow = hardware.vector_lanes < hardware.cols < width
+    return is_narrow and hardware.single_port_accumulator and bool(nest.product)
 
 
 def slot_layout(
     nest: Nest, slot: Slot, tiles: Sequence[int], spilled: bool, hardware: Hardware
-) -> tuple[int, list[int]]:
-    """Its size and its stride per step of each loop: vectors, or elements if `spilled`."""
+) -> SlotLayout:
     lane, lanes = nest.lane, hardware.vector_lanes
-    takes_sums = bool(nest.product) and slot.number == 0
     like_sums = bool(nest.product) and not spilled and slot.loops == nest.slots[0].loops
-    if like_sums and _alternates(hardware):
-        return _alternating_layout(nest, slot, tiles, lanes)
-    strides, size = [0] * len(tiles), 1
+    if like_sums and hardware.single_port_accumulator:
+        return _alternating_layout(nest, slot, tiles, hardware)
+    strides, size, row = [0] * len(tiles), 1, hardware.cols // lanes
     if lane is not None and lane in slot.loops:
         strides[lane] = lanes if spilled else 1
         size = tiles[lane] if spilled else -(-tiles[lane] // lanes)
-    if takes_sums:
-        row = hardware.cols // lanes
+    if nest.product and slot.number == 0:
         size = -(-size // row) * row
     for loop in reversed(slot.loops):
         if loop != lane:
             strides[loop] = size
             size *= tiles[loop]
-    return size, strides
+    return SlotLayout(size, strides, 0 if lane is None else row * strides[lane])
 
 
 def _alternating_layout(
-    nest: Nest, slot: Slot, tiles: Sequence[int], lanes: int
-) -> tuple[int, list[int]]:
+    nest: Nest, slot: Slot, tiles: Sequence[int], hardware: Hardware
+) -> SlotLayout:
     """The points of a pass on consecutive rows, and passes an even number of rows apart.
 
     A single-port accumulator then serves a point a cycle, to the array and to the lanes.
@@ -64,13 +77,18 @@ def _alternating_layout(
         inside = sorted(streamed, key=lambda loop: -tiles[loop])[:2]
         pooled = any(nest.loops[loop].role is Role.POOLED for loop in streamed)
         inside = streamed if pooled else inside
-    strides, size = [0] * len(tiles), 1
+    row = hardware.cols // hardware.vector_lanes
+    strides, rows = [0] * len(tiles), 1
     for loop in sorted(inside, reverse=True):
-        strides[loop] = size
-        size *= tiles[loop]
+        strides[loop] = rows * row
+        rows *= tiles[loop]
     for loop in reversed(slot.loops):
-        count = -(-tiles[loop] // lanes) if loop == nest.lane else tiles[loop]
+        count = -(-tiles[loop] // hardware.cols) if loop == nest.lane else tiles[loop]
         if loop not in inside and count > 1:
-            strides[loop] = size = size + size % 2
-            size *= count
-    return size, strides
+            rows += rows % 2
+            strides[loop] = rows * row
+            rows *= count
+    row_stride = 0 if nest.lane is None else strides[nest.lane]
+    if row > 1 and nest.lane is not None:
+        strides[nest.lane] = 1
+    return SlotLayout(rows * row, strides, row_stride)

@@ -40,8 +40,7 @@ class Steps:
         """Give temporaries slots: one that has been read for the last time is used again."""
         if self.datapath.single_port_accumulator:
             sums = total if self.stage.uses_array else None
-            rows_alternate = self.datapath.lanes == self.datapath.cols
-            self.banks = alternating_banks(passes, sums, self._array_steps(), rows_alternate)
+            self.banks = alternating_banks(passes, sums, self._array_steps())
         last_read = {source: n for n, made in enumerate(passes) for source in made.sources}
         homes = {total: self.new_slot(total)} if total else {}
         unused: list[Slot] = []
@@ -94,10 +93,9 @@ class Steps:
 
     def _shares_a_port(self, out: Slot | None, sources: Sequence[Location | None]) -> bool:
         """Whether a step keeps its pace only along the loop in which the array's sums alternate."""
-        datapath = self.datapath
-        alternate = datapath.single_port_accumulator and datapath.lanes == datapath.cols
+        alternate = self.datapath.single_port_accumulator and self.stage.uses_array
         banks = [source.bank for source in sources if isinstance(source, Slot)]
-        return alternate and self.stage.uses_array and out is not None and out.bank in banks
+        return alternate and out is not None and out.bank in banks
 
     def _streamed(self) -> list[int]:
         """The loops along which the stationary operand stays the same."""

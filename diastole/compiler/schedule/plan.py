@@ -8,7 +8,7 @@ from typing import NamedTuple
 from diastole.compiler.nest import nibbles
 from diastole.compiler.nest.array_loops import ArrayLoops, ArrayWork, array_loops, most_pass_loops
 from diastole.compiler.nest.nest import Nest, Product, Transposition, Use
-from diastole.compiler.nest.slots import is_striped, slot_layout
+from diastole.compiler.nest.slots import breaks_at_rows, is_striped, slot_layout
 from diastole.compiler.schedule import footprint
 from diastole.compiler.schedule.footprint import Footprint
 from diastole.dsa import isa
@@ -99,7 +99,7 @@ class Planner:
         sizes = tuple(
             0
             if slot is nest.partial and not split
-            else slot_layout(nest, slot, tiles, spill, self.hardware)[0]
+            else slot_layout(nest, slot, tiles, spill, self.hardware).size
             for slot, spill in zip(nest.slots, spilled, strict=True)
         )
         vectors = sum(size for size, spill in zip(sizes, spilled, strict=True) if not spill)
@@ -196,6 +196,8 @@ class Planner:
         most, wide = isa.VECTOR_LOOPS, [nest.lane]
         if isinstance(nest.kind, Transposition):
             most, wide = isa.TRANSPOSE_LOOPS, [nest.kind.down, nest.kind.across]
+        if nest.lane is not None and breaks_at_rows(nest, tiles[nest.lane], self.hardware):
+            most -= 1
         if len(tiles) <= most:
             return None
         every = [step.loops for step in nest.inner + nest.outer] or [tuple(range(len(tiles)))]
