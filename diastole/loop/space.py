@@ -5,6 +5,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -175,22 +176,30 @@ class Space:
         )
         return [each for each in dict.fromkeys(found) if each]
 
-    def rebanked(self, place: Place) -> list[Place]:
-        """The legal places with another number of banks of the same size.
+    def traded(self, place: Place) -> list[Place]:
+        """The legal places with other banks of the same size, or another array of as many cells.
 
-        A bank's size suits the macros or it does not, so a step of either knob alone often loses.
+        A bank's size suits the macros or it does not, and an array fits the area or it does not, so
+        a step of either knob alone often loses.
         """
-        if not {"banks", "scratchpad_kib"} <= self.vary.keys():
-            return []
-        count_axis, size_axis = map(list(self.vary).index, ("banks", "scratchpad_kib"))
-        counts, sizes = self.vary["banks"], self.vary["scratchpad_kib"]
-        count, size_kib = int(counts[place[count_axis]]), int(sizes[place[size_axis]])
         found = (
-            _moved(_moved(place, count_axis, to), size_axis, sizes.index(kib))
-            for to, other in enumerate(counts)
-            if other != count and (kib := size_kib * int(other) / count) in sizes
+            *self._paired(place, "banks", "scratchpad_kib", 1),
+            *self._paired(place, "rows", "cols", -1),
         )
-        return list(filter(self.legal_design, found))
+        mended = (each if self.legal_design(each) else self._mended(each, place) for each in found)
+        return [each for each in dict.fromkeys(mended) if each]
+
+    def _paired(self, place: Place, first: str, second: str, power: int) -> Iterator[Place]:
+        """Each other value of `first`, with `second` changed by the same ratio to this `power`."""
+        if not {first, second} <= self.vary.keys():
+            return
+        leader, follower = map(list(self.vary).index, (first, second))
+        leading, following = self.vary[first], self.vary[second]
+        for to, value in enumerate(leading):
+            ratio = Fraction(int(value), int(leading[place[leader]]))
+            wanted = int(following[place[follower]]) * ratio**power
+            if ratio != 1 and wanted in following:
+                yield _moved(_moved(place, leader, to), follower, following.index(wanted))
 
     def _mended(self, step: Place, origin: Place) -> Place | None:
         unmoved = (axis for axis in self._followers if step[axis] == origin[axis])

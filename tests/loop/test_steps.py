@@ -116,5 +116,13 @@ def test_nothing_is_recommended_when_most_work_is_on_the_host(run):
 def test_banks_come_and_go_at_one_size():
     vary = {"banks": [4, 5, 6, 8], "scratchpad_kib": [16, 20, 24, 28, 40]}
     space = Space(Design(Hardware(rows=4, cols=4)), vary)
-    found = (space.design(place).hardware for place in space.rebanked((1, 1)))
+    found = (space.design(place).hardware for place in space.traded((1, 1)))
     assert [(each.banks, each.scratchpad_kib) for each in found] == [(4, 16), (6, 24)]
+
+
+def test_an_array_changes_its_shape_at_one_size():
+    vary = {"rows": [4, 8, 16, 32], "cols": [4, 8, 16], "vector_lanes": [4, 8]}
+    space = Space(Design(Hardware()), vary)
+    found = (space.design(place).hardware for place in space.traded((1, 1, 1)))
+    shapes = [(each.rows, each.cols, each.vector_lanes) for each in found]
+    assert shapes == [(4, 16, 8), (16, 4, 4)]

@@ -38,8 +38,8 @@ _GAIN = 0.005
 """A smaller one is taken, but earns no further rounds."""
 _HOPE = 0.2
 """A design is tried only if its most optimistic prediction is at most this far behind."""
-_CONSIDERED = 6
-"""Datapaths that the surrogate fits into the limits, to choose the restarts among."""
+_CONSIDERED = 8
+"""Datapaths on each of which one design is compiled, to choose the restarts among."""
 _REACH = 12
 """The most steps between a design and those considered from it."""
 _BEAM = 3
@@ -115,9 +115,16 @@ class Walk:
             starts.setdefault(self._datapath(places[position]), places[position])
         untried = (start for datapath, start in starts.items() if datapath not in tried)
         fitted = itertools.islice(filter(None, map(self._shrunk, untried)), _CONSIDERED)
-        promising = (self._promising(start, restarting=True) for start in fitted)
-        hopeful = [found[0] for found in promising if found]
-        return sorted(hopeful, key=lambda place: self._merits([place])[0, -1])[:RESTARTS]
+        # The surrogate knows little of another datapath until it has seen a good design on it.
+        probes = [self._likeliest(start) for start in fitted]
+        self._try(probes)
+        scored = [place for place in probes if place in self._standings]
+        return sorted(scored, key=self._standings.__getitem__)[:RESTARTS]
+
+    def _likeliest(self, start: Place) -> Place:
+        """The design within the limits that is predicted best on the datapath of `start`."""
+        merits = self._explore(start, restarting=True)
+        return min(self._pool.admitted(merits), key=lambda place: merits[place][0])
 
     def _shrunk(self, place: Place) -> Place | None:
         """The design with its datapath kept and the rest cut down to the limits, if that can be."""
@@ -182,7 +189,7 @@ class Walk:
 
     def _around(self, places: Sequence[Place]) -> list[Place]:
         space = self._pool.space
-        moves = ((*space.neighbours(place), *space.rebanked(place)) for place in places)
+        moves = ((*space.neighbours(place), *space.traded(place)) for place in places)
         return self._pool.priced(itertools.chain.from_iterable(moves))
 
     def _merits(self, places: Sequence[Place], over_limit: float = _OVER_LIMIT) -> Floats:
