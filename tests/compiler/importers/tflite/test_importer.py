@@ -283,6 +283,14 @@ def test_an_average_pool_over_too_many_places_is_refused_at_once(tmp_path):
         load_workload(b.save(tmp_path))
 
 
+def test_a_model_whose_output_is_an_empty_constant_is_refused_by_name(tmp_path):
+    b = Builder()
+    b.input([4], GRID)
+    b.graph.outputs = [b.constant(np.zeros((0, 4), np.int8), GRID)]
+    with pytest.raises(UserError, match=r"\.tflite: "):
+        load_workload(b.save(tmp_path))
+
+
 def test_a_truncated_model_is_refused(models, tmp_path):
     contents = (models / "kws_int8.tflite").read_bytes()
     for size in range(8, len(contents) - 8, 997):

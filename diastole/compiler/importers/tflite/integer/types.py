@@ -68,6 +68,7 @@ def as_held(values: Array, dtype: str) -> Array:
 
 def as_constant(tensor: Tensor) -> dsl.Tensor:
     data, dtype, bounds = np.asarray(tensor.data), STORAGE[tensor.dtype], None
+    require(data.size > 0, f"the constant {tensor.name!r} is empty")
     if tensor.dtype in INTEGERS:
         return dsl.constant(as_held(data, tensor.dtype), dtype, name=tensor.name)
     if bits := PACKED_BITS.get(tensor.dtype):
