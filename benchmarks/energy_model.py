@@ -5,6 +5,7 @@
 It fails if an energy is off by more than 15%, or if the two put the machines in different orders.
 """
 
+import itertools
 import sys
 
 import peers
@@ -36,6 +37,8 @@ def workloads() -> dict[str, diastole.dsl.Workload]:
         "ad": layer_of("mlperf-tiny/ad_int8.tflite"),
         "mobilenet": layer_of("coral/mobilenet_v1_0.25_128_quant.tflite"),
         "blur": diastole.load_workload("blur:height=16,width=16"),
+        "dct8x8": diastole.load_workload("dct8x8:block_rows=2,block_columns=2"),
+        "layer-norm": diastole.load_workload("layer-norm:tokens=4,width=32"),
     }
 
 
@@ -64,11 +67,16 @@ def main() -> int:
         )
     worst = max(abs(guess / found - 1) for row in rows for found, guess in row)
     columns = list(zip(*rows, strict=True))
-    ordered = sum(sorted(column) == sorted(column, key=lambda pair: pair[1]) for column in columns)
+    pairs = [pair for column in columns for pair in itertools.combinations(sorted(column), 2)]
+    swapped = [high[0] / low[0] - 1 for low, high in pairs if low[1] > high[1]]
     saved = [1 - on[0] / off[0] for c in columns for off, on in zip(c[::2], c[1::2], strict=True)]
-    print(f"\nWorst error: {worst:.1%}. Same order: {ordered} of {len(columns)} workloads.")
+    print(f"\nWorst error: {worst:.1%}.")
+    print(
+        f"{len(swapped)} of {len(pairs)} pairs of machines are in the wrong order. At gate level "
+        f"those are at most {max(swapped, default=0):.1%} apart."
+    )
     print(f"Gating saves {min(saved):.0%} to {max(saved):.0%} of the logic's energy.")
-    return int(worst > TOLERANCE or ordered < len(columns))
+    return int(worst > TOLERANCE or bool(swapped))
 
 
 if __name__ == "__main__":

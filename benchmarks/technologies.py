@@ -14,6 +14,7 @@ import numpy as np
 import peers
 
 import diastole
+from diastole.api.synthesis import ACTIVITY_KERNELS
 from diastole.dsa.cost.formula import AREAS, Formula, factors
 from diastole.dsa.cost.macros import Macro, tile
 from diastole.dsa.cost.technology import Technology
@@ -134,7 +135,12 @@ def make(name: str) -> Technology:
         return diastole.calibrate(path, device={"ecp5": "ecp5-85f", "xc7": "xc7a100t"}[name])[0]
     cells = peers.SHARED / "pdk" / name
     fitted, _ = diastole.calibrate(
-        path, liberty=cells, sram=cells / "sram", name=name, activity=MODELS, log=print
+        path,
+        liberty=cells,
+        sram=cells / "sram",
+        name=name,
+        activity=[*MODELS, *ACTIVITY_KERNELS],
+        log=print,
     )
     return predictive(fitted, source) if name == "asap7" else fitted
 

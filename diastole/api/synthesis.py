@@ -26,7 +26,14 @@ if TYPE_CHECKING:
     from diastole.rtl.synthesis.flow import Synthesis
     from diastole.sim.gates.energy import GateRun
 
-ACTIVITY_WORKLOADS = ("ds-cnn", "resnet8", "attention")
+ACTIVITY_KERNELS = (
+    "matmul:m=32,n=16,k=32",
+    "conv2d:size=6,channels=8,filters=8",
+    "heat2d:size=16,steps=3",
+    "softmax:rows=4,width=16",
+)
+"""A model's layers are all alike to the lanes, and half of their inputs sit at a ReLU's floor."""
+ACTIVITY_WORKLOADS = ("ds-cnn", "resnet8", "attention", *ACTIVITY_KERNELS)
 """What `calibrate` runs at gate level when it is given no model."""
 EXCERPTS = 2
 """Of each workload."""

@@ -1,11 +1,14 @@
 import itertools
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from diastole.dsa import isa
+import diastole
+from diastole import dsl
+from diastole.dsa import bundle, isa
 from diastole.dsa.cost.events import count_events, instruction_events
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.program import Program
@@ -122,3 +125,16 @@ def test_fetched_beats_are_those_that_the_timing_model_waits_for(inner_loads):
     nest = replace(program([load, isa.Repeat(2), *[load] * 20, *inner, NEXT]), hardware=hardware)
     beats = count_events(nest).total.bus_beats
     assert time_program(nest).cycles / 128 == pytest.approx(beats, abs=1.5)
+
+
+def test_zero_weights_count_apart_and_survive_a_compiled_folder(tmp_path):
+    weights = np.random.default_rng(0).integers(1, 100, (32, 32))
+    weights[np.add.outer(np.arange(32), np.arange(32)) % 4 > 0] = 0
+    x, w, k = dsl.input("x", (64, 32), dsl.i8), dsl.constant(weights, dsl.i8), dsl.axis(32)
+    product = dsl.compute("y", (64, 32), dsl.i32, lambda i, j: dsl.sum(x[i, k] * w[k, j], k))
+    program = diastole.compile(dsl.Workload(product)).program
+    for name, contents in bundle.files(program).items():
+        (tmp_path / name).write_bytes(contents)
+    for each in (program, bundle.load(tmp_path)[0]):
+        events = count_events(each).total
+        assert (events.macs, events.nonzero_macs) == (64 * 32 * 32, 64 * 32 * 8)

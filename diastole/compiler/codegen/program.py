@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from diastole.compiler.codegen.assembler import Assembler, OutOfRegistersError
 from diastole.compiler.codegen.banks import BankAllocator
+from diastole.compiler.codegen.density import weight_densities
 from diastole.compiler.codegen.memory import ExternalMemory
 from diastole.compiler.codegen.plain import PlainTransfers, Spread
 from diastole.compiler.codegen.row_transfers import OFFSET_REGISTER
@@ -127,6 +128,7 @@ class _ProgramBuilder(_Builder):
         plain = PlainTransfers(setup, self.memory)
         plain.emit_setup(outline.graph.persistent, on_chip, self.preloads.setup)
         program = self.finish(inputs, outputs, self.layers)
+        program = replace(program, weight_densities=weight_densities(outline, program.layer_names))
         if setup.instructions:
             return replace(program, setup=(*setup.instructions, isa.Halt()))
         return program

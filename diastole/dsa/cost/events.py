@@ -57,6 +57,8 @@ class Events(NamedTuple):
     store_cycles: int = 0
     """Like those of loads: a cycle a beat and the pipeline's length, but no wait for the memory."""
     dispatch_cycles: int = 0
+    nonzero_macs: int = 0
+    """The MACs less those with a weight that is known to be zero, whose multiplier stays still."""
 
     def beats_by_buffer(self) -> dict[str, int]:
         """The bus beats of each of `system.BUFFERS`."""
@@ -87,9 +89,14 @@ def count_events(program: Program) -> ProgramEvents:
         fetched = _fetched_pages(instructions, hardware)
         ends = (*program.layer_starts[1:], len(instructions))
         each = _count(instructions, hardware)
-        layers = tuple(
+        densities = program.weight_densities or (1,) * len(ends)
+        sums = (
             _sum([*each[start:end], _fetch(fetched[start:end], hardware)])
             for start, end in zip(program.layer_starts, ends, strict=True)
+        )
+        layers = tuple(
+            layer._replace(nonzero_macs=round(density * layer.macs))
+            for layer, density in zip(sums, densities, strict=True)
         )
         counted = _COUNTED[program] = ProgramEvents(_sum(layers), layers)
     return counted

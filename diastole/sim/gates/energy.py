@@ -26,7 +26,7 @@ _GATINGS = ("clock_gating", "no_clock_gating")
 _WINDOWS = ("scratchpad_reads*window_bytes", "scratchpad_writes*window_bytes")
 _BEATS = ("load_cycles", "store_cycles", "bytes_loaded", "bytes_stored")
 _EVENT_TERMS = {
-    "array": ("macs", "filter_macs", "cell_cycles", "accumulator_writes", "matrix_cycles"),
+    "array": ("nonzero_macs", "filter_macs", "cell_cycles", "accumulator_writes", "matrix_cycles"),
     "vector": ("vector_ops", "vector_cycles", "vector_cycles*vector_lanes", "accumulator_reads"),
     "scratchpad": (*_WINDOWS, *(f"{term}*banks" for term in _WINDOWS)),
     "accumulator": ("accumulator_reads", "accumulator_writes"),
