@@ -1,5 +1,6 @@
 """The stages of one command: choose designs, step on from the winner, and prove it on RTL."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -194,7 +195,10 @@ class Run:
         unscored = set(pool.admitted(around)) - scored
         self._survey.neighbours = [pool[place] for place in around if place not in unscored]
         features = (name for name in winner.hardware.features if name not in INTERFACE_KNOBS)
-        priced = (pool.gate.price(winner.design.replace(**{name: False})) for name in features)
+        priced = []
+        for name in features:
+            with contextlib.suppress(UserError):  # Another of its features needs this one.
+                priced.append(pool.gate.price(winner.design.replace(**{name: False})))
         self._survey.ablations = [trial for trial in priced if isinstance(trial, Trial)]
         trials = [*self._survey.neighbours, *self._survey.ablations]
         self._complete("advise", [summary.requests(trial, self._setup.effort) for trial in trials])

@@ -82,6 +82,12 @@ def test_each_feature_of_the_recommendation_is_scored_without_it(run):
     assert "single_port_accumulator" in " ".join(sentences(result))
 
 
+def test_a_feature_that_another_needs_is_not_taken_away(run):
+    decoder = Hardware(int4_weights=True, second_shadow=True, vector_lanes=8)
+    result = run(study(hardware=decoder, vary={"rows": (4, 8)}))
+    assert [each.knob for each in advise_study(result).features] == ["second_shadow"]
+
+
 @pytest.mark.parametrize("strategy", ["bayes", "neural"])
 def test_switches_and_choices_are_searched_by_every_strategy(run, strategy):
     vary = {
