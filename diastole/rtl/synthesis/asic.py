@@ -86,7 +86,7 @@ def map_to_cells(
         "cells.v": _BLACK_BOXES,
         "flip_flop.v": _FLIP_FLOP_MAP.format(kind=FLIP_FLOP, output=OUTPUT, driver=driver),
     }
-    # A reset becomes part of the enable first, so that it reaches a flip-flop behind a gate.
+    # A flip-flop whose reset overrides its enable has both turned into logic, and gets no gate.
     gating = [
         "dfflegalize -cell $_DFF_P_ 01 -cell $_DFFE_PP_ 01",
         "opt_merge",

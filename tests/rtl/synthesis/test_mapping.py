@@ -40,20 +40,36 @@ def test_area_is_the_sum_of_the_librarys_cells():
     mapped = asic.map_to_cells(GATES, (), default_cells(), print)
     nand_um2, flip_flop_um2 = 7.2576, 48.9888
     assert mapped.logic_um2()["block"] == pytest.approx(4 * (nand_um2 + flip_flop_um2))
-    paths = longest_paths(mapped.design, {})
-    assert [path.gates for path in paths if path.end.startswith("block.")] == [1]
 
 
-def test_flip_flops_on_one_enable_share_a_clock_gate_that_a_reset_opens():
+def test_the_longest_path_runs_from_register_to_register():
     verilog = """
-    module diastole_top(input clk, rst, load, input [3:0] a, output reg [3:0] y);
-      always @(posedge clk) if (rst) y <= 0; else if (load) y <= a;
+    module diastole_top(input clk, a, b, output reg y);
+      reg p, q;
+      always @(posedge clk) {p, q, y} <= {a, b, ~(p & q)};
     endmodule
     """
-    design = asic.map_to_cells(verilog, (), default_cells(), print, gated=True).design
+    longest = longest_paths(asic.map_to_cells(verilog, (), default_cells(), print).design, {})[0]
+    assert (longest.gates, longest.end) == (1, "y")
+
+
+def gated(statement):
+    verilog = f"""
+    module diastole_top(input clk, rst, load, input [3:0] a, output reg [3:0] y);
+      always @(posedge clk) {statement}
+    endmodule
+    """
+    return asic.map_to_cells(verilog, (), default_cells(), print, gated=True).design
+
+
+def test_flip_flops_on_one_enable_share_a_clock_gate():
+    design = gated("if (load) y <= a;")
     (gate,) = design.cells["clock_gate"].outputs
     assert design.cells["flip_flop"].inputs[:, 1].tolist() == [gate] * 4
-    assert design.levels[design.cells["clock_gate"].inputs[0, 0]] == 1
+
+
+def test_no_gate_keeps_a_reset_from_its_flip_flops():
+    assert "clock_gate" not in gated("if (rst) y <= 0; else if (load) y <= a;").cells
 
 
 @pytest.mark.parametrize(
