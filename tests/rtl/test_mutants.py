@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pytest
 
 import diastole
+from diastole.dsa.errors import MismatchError
 from diastole.dsa.hardware import Hardware
 from tests.machines import FEATURED, SMALL
 from tests.rtl.test_accumulator import revisiting_job
@@ -16,7 +17,7 @@ from tests.sim.campaign import check, random_job
 
 pytestmark = pytest.mark.verify
 
-WRONG_VALUES, WRONG_CYCLES = "wrong from", "predicted"
+WRONG_VALUES, WRONG_CYCLES, HANGS = "wrong from", "predicted", "watchdog"
 
 
 class Mutant(NamedTuple):
@@ -56,7 +57,10 @@ MUTANTS = {
         "accumulator.py", "waits.eq((write.enable | waits) & is_read)", "waits.eq(0)"
     ),
     "a single-port queue is read out too soon": Mutant(
-        "dispatch/queue.py", "waiting.any() & ~occupied & may_read", "waiting.any() & ~occupied", ""
+        "dispatch/queue.py",
+        "waiting.any() & ~occupied & may_read",
+        "waiting.any() & ~occupied",
+        HANGS,
     ),
     "a narrow window loses an operand's last quarter": Mutant(
         "vector/points.py", "for part in range(1, parts):", "for part in range(1, parts - 1):"
@@ -86,7 +90,10 @@ def test_a_fault_is_caught(name, tmp_path):
     verilog = subprocess.check_output(command, cwd=tmp_path, text=True)
 
     def shows(jobs):
-        failures = check(jobs, verilog=verilog)
+        try:
+            failures = check(jobs, verilog=verilog)
+        except MismatchError as error:
+            failures = {0: [str(error)]}
         return any(symptom in problem for problems in failures.values() for problem in problems)
 
     batches = ([random_job(machine, seed) for seed in range(n, n + 5)] for n in range(0, 40, 5))
