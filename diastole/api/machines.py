@@ -44,7 +44,7 @@ def save_hardware(hardware: Hardware, path: File) -> None:
 
 def load_process(technology: File | None, device: str | None) -> Technology:
     """The technology that is named, or else that of the FPGA `device`, or else the default."""
-    return load_technology(technology or (devices.device(device).family if device else None))
+    return load_technology(technology or (devices.device(device).name if device else None))
 
 
 def on_system(

@@ -115,7 +115,7 @@ def board_files(
             f"The buffers take {placement.size_bytes:,} bytes, and the {memory} of {board.name} "
             f"has {room_bytes:,} for them. {way_out}"
         )
-    if excess := board.part.wiring_excess(hardware):
+    if excess := board.room.wiring_excess(hardware, cost.resources(hardware, technology)):
         log(f"note: The bitstream may not route: {excess}.")
     where = "on-chip RAM, from the bitstream" if memory == ON_CHIP else f"the board's {memory}"
     log(f"note: The buffers take {placement.size_bytes:,} bytes of {where}.")

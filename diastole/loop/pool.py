@@ -48,7 +48,7 @@ class Gate:
     workloads: Sequence[WorkloadInfo] = ()
     system: SystemFile | None = None
     limits_wiring: bool = False
-    """Keep to the crossbars that are known to route on the device."""
+    """Keep to machines that are known to route on the device."""
 
     def price(self, design: Design) -> Trial | Refusal:
         """The design's costs, within the limits or not. It has none at a clock that it misses."""
@@ -84,9 +84,11 @@ class Gate:
         if self.device and (short := cost.shortages(hardware, self.device, self.technology)):
             reason = f"it does not fit {self.device.name}: {'; '.join(short)}"
             return Refusal("device", reason, trial.area_mm2)
-        if self.device and self.limits_wiring and (excess := self.device.wiring_excess(hardware)):
-            reason = f"it may not route on {self.device.name}: {excess}"
-            return Refusal("device", reason, trial.area_mm2)
+        if self.device and self.limits_wiring:
+            needed = cost.resources(hardware, self.technology)
+            if excess := self.device.wiring_excess(hardware, needed):
+                reason = f"it may not route on {self.device.name}: {excess}"
+                return Refusal("device", reason, trial.area_mm2)
         return None
 
 

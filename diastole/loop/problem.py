@@ -48,7 +48,7 @@ class Problem:
 
 def load_problem(study: Study) -> Problem:
     part = device(study.device) if study.device else None
-    technology = load_technology(study.technology or (part.family if part else None))
+    technology = load_technology(study.technology or (part.name if part else None))
     system = load_system(study.system) if study.system else None
     shares_chip = len(study.entries) > 1
     basis = technology.fingerprint, study.clock_mhz, repr(system), versions.compiler_version()

@@ -19,6 +19,15 @@ class Resources(NamedTuple):
     """In blocks of 18 kbit. A 36 kbit block counts as two."""
 
 
+class Wiring(NamedTuple):
+    """What makes a machine hard to route."""
+
+    window_bytes: int
+    crossbar_bytes: int
+    """`banks * window_bytes`."""
+    luts: int
+
+
 @dataclass(frozen=True)
 class Device:
     """One part. Its `family` is also the name of its technology."""
@@ -27,6 +36,8 @@ class Device:
     family: str
     capacity: Resources
     part_number: str
+    routed: Wiring | None = None
+    """That of the largest machine that is known to route, if any is."""
 
     def shortages(self, needed: Resources) -> list[str]:
         """A phrase for each resource that is too scarce. None means that the machine fits."""
@@ -36,22 +47,22 @@ class Device:
             if need > have
         ]
 
-    def wiring_excess(self, hardware: Hardware) -> str | None:
-        """A phrase if the scratchpad's crossbar is wider than any that is known to route."""
-        if self.family != ECP5:
-            return None
-        for name, size, most in (
-            ("window_bytes", hardware.window_bytes, MOST_WINDOW_BYTES),
-            ("banks x window_bytes", hardware.banks * hardware.window_bytes, MOST_CROSSBAR_BYTES),
-        ):
+    def wiring_excess(self, hardware: Hardware, needed: Resources) -> str | None:
+        """A phrase if a machine has more wiring than any that is known to route."""
+        own = Wiring(hardware.window_bytes, hardware.banks * hardware.window_bytes, needed.luts)
+        names = ("window_bytes", "banks x window_bytes", "the count of luts")
+        for name, size, most in zip(names, own, self.routed or own, strict=True):
             if size > most:
-                return f"{name} is {size}, and {most} is known to route"
+                return f"{name} is {size:,}, and {most:,} is known to route"
         return None
 
 
-MOST_WINDOW_BYTES, MOST_CROSSBAR_BYTES = 8, 64
-"""The widest window, and the most `banks * window_bytes`, that are known to route on an ECP5."""
+_ROUTED_ON_ECP5 = Wiring(8, 48, 41_000)
+_ROUTED_IN_SOC = Wiring(4, 16, 23_000)
+"""An SoC must meet its clock, and placing for timing takes more wire."""
 SOC_CLOCK_MHZ = 50
+SOC_PERIOD_NS = 17.4
+"""What the SoC of `benchmarks/soc_machine.toml` reached on the ULX3S."""
 
 ECP5 = "ecp5"
 XC7 = "xc7"
@@ -59,9 +70,9 @@ XC7 = "xc7"
 DEVICES: Mapping[str, Device] = {
     part.name: part
     for part in (
-        Device("ecp5-25f", ECP5, Resources(24_288, 24_288, 28, 56), "lfe5u-25f"),
-        Device("ecp5-45f", ECP5, Resources(43_848, 43_848, 72, 108), "lfe5u-45f"),
-        Device("ecp5-85f", ECP5, Resources(83_640, 83_640, 156, 208), "lfe5u-85f"),
+        Device("ecp5-25f", ECP5, Resources(24_288, 24_288, 28, 56), "lfe5u-25f", _ROUTED_ON_ECP5),
+        Device("ecp5-45f", ECP5, Resources(43_848, 43_848, 72, 108), "lfe5u-45f", _ROUTED_ON_ECP5),
+        Device("ecp5-85f", ECP5, Resources(83_640, 83_640, 156, 208), "lfe5u-85f", _ROUTED_ON_ECP5),
         Device("xc7a35t", XC7, Resources(20_800, 41_600, 90, 100), "xc7a35t"),
         Device("xc7a100t", XC7, Resources(63_400, 126_800, 240, 270), "xc7a100t"),
         Device("xc7a200t", XC7, Resources(134_600, 269_200, 740, 730), "xc7a200t"),
@@ -92,7 +103,7 @@ class Board:
     def room(self) -> Device:
         """What the SoC leaves for the accelerator, as a device with the board's name."""
         left = (have - taken for have, taken in zip(self.part.capacity, self.soc, strict=True))
-        return replace(self.part, name=self.name, capacity=Resources(*left))
+        return replace(self.part, name=self.name, capacity=Resources(*left), routed=_ROUTED_IN_SOC)
 
 
 BOARDS: Mapping[str, Board] = {

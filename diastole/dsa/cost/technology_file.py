@@ -10,8 +10,8 @@ from typing import Any
 
 import tomli_w
 
-from diastole.dsa.cost.devices import DEVICES
-from diastole.dsa.cost.formula import AREAS, COUNTS, VARIABLES, Formula, factors
+from diastole.dsa.cost.devices import BOARDS, DEVICES, SOC_PERIOD_NS
+from diastole.dsa.cost.formula import AREAS, CONSTANT, COUNTS, VARIABLES, Formula, factors
 from diastole.dsa.cost.macros import Macro
 from diastole.dsa.cost.technology import FEATURES, LOGIC_BLOCKS, EnergyCosts, Fabric, Technology
 from diastole.dsa.errors import UserError, suggestion
@@ -46,9 +46,11 @@ def shipped_names() -> list[str]:
 
 
 def load_technology(source: str | os.PathLike[str] | None = None) -> Technology:
-    """A shipped technology by its name or by one of its devices, or a technology file."""
+    """A shipped technology by its name or by one of its devices or boards, or a technology file."""
     name_or_path = DEFAULT if source is None else os.fspath(source)
     name = name_or_path.lower()
+    if name in BOARDS:
+        return _in_soc(BOARDS[name].part.family)
     name = DEVICES[name].family if name in DEVICES else name
     if name in shipped_names():
         return _shipped(name)
@@ -63,6 +65,12 @@ def load_technology(source: str | os.PathLike[str] | None = None) -> Technology:
 @functools.cache
 def _shipped(name: str) -> Technology:
     return read_technology(SHIPPED / f"{name}.toml")
+
+
+@functools.cache
+def _in_soc(family: str) -> Technology:
+    """An SoC is always placed for timing, and its build checks the clock of the machine in it."""
+    return dataclasses.replace(_shipped(family), logic_ns=Formula({CONSTANT: SOC_PERIOD_NS}))
 
 
 def read_technology(path: Path) -> Technology:

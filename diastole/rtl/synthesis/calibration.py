@@ -189,7 +189,10 @@ def _calibrate_fabric(device: Device, name: str | None, log: Log) -> Technology:
         routed, part = structure.ROUTED_MACHINES, devices.device("ecp5-85f")
         log(f"Placing and routing {len(routed)} machines for the clock.")
         fitted = (flow.fit_to_fabric(each, ECP5, flow.silent) for each in routed)
-        delays_ns = [fpga.place_and_route(each, part, log).delay_ns for each in fitted]
+        paths = (fpga.place_and_route(each, part, log) for each in fitted)
+        delays_ns = [path.delay_ns for path in paths if path]
+        if len(delays_ns) < len(routed):
+            raise UserError("This version of nextpnr does not route the machines of the fit.")
         logic_ns = _fit_delay(routed, delays_ns, structure.FABRIC_CLOCK_TERMS)
         clock = f"fitted to {len(routed)} routed machines"
     return dataclasses.replace(

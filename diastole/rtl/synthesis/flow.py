@@ -257,9 +257,11 @@ def _for_device(
         note = "There is no clock: only ECP5 designs are placed and routed."
     elif not route:
         note = "There is no clock: the design was not routed."
-    else:
-        paths = (fpga.place_and_route(fitted, device, log),)
+    elif path := fpga.place_and_route(fitted, device, log):
+        paths = (path,)
         note = "The clock is nextpnr's for speed grade 6, with a register on every port."
+    else:
+        note = "There is no clock: it fits, but does not route. Try fewer banks or a narrower bus."
     return Synthesis(
         hardware,
         target=device.name,

@@ -1,6 +1,8 @@
 """Mapping a design to an FPGA family, and placing and routing it on an ECP5."""
 
+import itertools
 import json
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -15,6 +17,9 @@ _SYNTHESIS = {
     ECP5: "synth_lattice -family ecp5 -nowidelut",
     XC7: "synth_xilinx -family xc7 -flatten -noiopad -noclkbuf",
 }
+_ARRAY_CELL = "diastole_cell_"
+_MULTIPLIERS_IN_LUTS = ("proc", "opt", "wreduce", "booth")
+"""An ECP5's DSPs lie in few rows, and the wires of an array folded onto those do not route."""
 _PRIMITIVES: Mapping[str, Mapping[str, int]] = {
     "luts": {
         **dict.fromkeys(("LUT1", "LUT2", "LUT3", "LUT4", "LUT5", "LUT6", "INV"), 1),
@@ -35,6 +40,11 @@ _NEXTPNR_OPTIONS = (
     # router all but stops.
     *("--placer", "static", "--router", "router2"),
 )
+_FOR_TIMING, _FOR_WIRE = (), ("--no-tmdriv",)
+_MOST_TIMED_LUTS = 28_000
+"""Placing for timing takes a fifth more wire, and the router stalls on it beyond this size."""
+_CONGESTED_WIRES, _LEAST_RELIEF, _MOST_ROUNDS = 2_000, 0.1, 1_000
+"""The router has no limit of its own. It has stalled if two rounds each relieve less than this."""
 _WRAPPER = "diastole_pins"
 _CLOCK = "clk"
 
@@ -55,8 +65,10 @@ def map_to_fabric(verilog: str, srams: Collection[str], family: str, log: Log) -
     """Map every module, with the memories of `srams` in block RAM however small they are."""
 
     def map_unit(unit: Unit) -> Netlist:
-        style = ['setattr -set ram_style "block" m:*'] if unit.name in srams else []
-        return unit.map([*style, f"{_SYNTHESIS[family]} -top {unit.name} -run :check"])
+        steps = ['setattr -set ram_style "block" m:*'] if unit.name in srams else []
+        if family == ECP5 and unit.name.startswith(_ARRAY_CELL):
+            steps += _MULTIPLIERS_IN_LUTS
+        return unit.map([*steps, f"{_SYNTHESIS[family]} -top {unit.name} -run :check"])
 
     netlists = map_units(split(verilog), map_unit, log)
     blocks = {block: _resources(cells) for block, cells in count_cells(netlists).items()}
@@ -72,18 +84,29 @@ def _resources(cells: Counter[str]) -> Resources:
     )
 
 
-def place_and_route(fitted: Fitted, device: Device, log: Log) -> TimedPath:
-    """The longest path that nextpnr leaves in the slowest speed grade of an ECP5."""
+def has_stalled(log: str) -> bool:
+    """Whether nextpnr's router is getting nowhere."""
+    overused = [int(count) for count in re.findall(r" overused=(\d+) ", log)]
+    slow = [
+        after > max(_CONGESTED_WIRES, (1 - _LEAST_RELIEF) * before)
+        for before, after in itertools.pairwise(overused)
+    ]
+    return len(overused) > _MOST_ROUNDS or any(map(all, itertools.pairwise(slow)))
 
-    def nextpnr(design: Netlist, *steps: str) -> Any:
-        size = device.part_number.removeprefix("lfe5u-").removesuffix("f")
-        arguments = [f"--{size}k", *_NEXTPNR_OPTIONS, "--json", "design.json", *steps]
-        return NEXTPNR_ECP5.run(arguments, {"design.json": json.dumps(design)}, device.name)
 
-    log("Placing, which takes many minutes.")
-    placed = nextpnr({"modules": {_WRAPPER: _flatten(fitted)}}, "--no-route", "--write", RESULT)
-    log("Routing, which takes many minutes.")
-    report = nextpnr(placed, "--no-pack", "--no-place", "--report", RESULT)
+def place_and_route(fitted: Fitted, device: Device, log: Log) -> TimedPath | None:
+    """The longest path that nextpnr leaves in the slowest speed grade of an ECP5, if it routes."""
+    size = device.part_number.removeprefix("lfe5u-").removesuffix("f")
+    arguments = [f"--{size}k", *_NEXTPNR_OPTIONS, "--json", "design.json", "--report", RESULT]
+    files = {"design.json": json.dumps({"modules": {_WRAPPER: _flatten(fitted)}})}
+    for aim in (_FOR_TIMING, _FOR_WIRE)[fitted.total.luts > _MOST_TIMED_LUTS :]:
+        log(f"Placing for {'least wire' if aim else 'timing'} and routing, which takes long.")
+        if report := NEXTPNR_ECP5.run([*arguments, *aim], files, device.name, has_stalled):
+            return _longest_path(report)
+    return None
+
+
+def _longest_path(report: Mapping[str, Any]) -> TimedPath:
     (clock,) = report["fmax"].values()
     steps = next(path for path in report["critical_paths"] if path["from"] == path["to"])["path"]
     start, end = (_source_name(steps[index]["to"]["cell"]) for index in (0, -1))

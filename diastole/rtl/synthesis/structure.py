@@ -190,9 +190,9 @@ FABRIC_MACHINES = (
 )
 
 ROUTED_MACHINES = (
-    FABRIC_MACHINES[1],
-    machine((8, 8, 4, 8, 64, 16, 8, 8, 4)),
+    machine((4, 4, 2, 4, 32, 4, 4, 2, 2)),
+    machine((8, 8, 4, 6, 48, 16, 8, 4, 4), GATING, FILTER, QUEUES),
 )
 """Their routed clocks set an ECP5 technology's."""
-FABRIC_CLOCK_TERMS = ("1", "banks*window_bytes")
-"""The scratchpad's crossbar spreads a machine over the part, and lengthens its wires."""
+FABRIC_CLOCK_TERMS = ("1", "rows*cols")
+"""A larger machine spreads over the part, and cannot be placed for timing."""

@@ -1,5 +1,6 @@
 """Running Yosys and nextpnr, with each result kept under a hash of all that went into it."""
 
+import contextlib
 import functools
 import gzip
 import hashlib
@@ -11,7 +12,7 @@ import sys
 import tempfile
 import threading
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ from diastole.dsa.files import write_atomic
 
 RESULT = "result.json"
 """The file that a run must leave behind."""
-_LOG = "tool.log"
+_LOG, _PRINTED = "tool.log", "printed.log"
+_WATCH_SECONDS = 2
 _CACHE_VERSION = 1
 _FIRST_START = threading.Lock()
 
@@ -56,39 +58,58 @@ class Tool:
                 f"Run {install_command('synth')}."
             ) from error
 
-    def run(self, arguments: Sequence[str], files: Mapping[str, str], subject: str) -> Any:
-        """The JSON that the tool writes to `RESULT`, in a folder that holds only `files`."""
+    def run(
+        self,
+        arguments: Sequence[str],
+        files: Mapping[str, str],
+        subject: str,
+        is_hopeless: Callable[[str], bool] | None = None,
+    ) -> Any:
+        """The JSON that the tool writes to `RESULT`, in a folder that holds only `files`.
+
+        A run is ended, and gives None, once `is_hopeless` says so of its log.
+        """
         inputs = [_CACHE_VERSION, self.package, self.version(), list(arguments), dict(files)]
         digest = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
         entry = cache_folder() / f"{digest[:32]}.json.gz"
         try:
             return json.loads(gzip.decompress(entry.read_bytes()))
         except (OSError, EOFError, ValueError, zlib.error):
-            result = self._execute(arguments, files, subject)
+            result = self._execute(arguments, files, subject, is_hopeless)
         write_atomic(entry, gzip.compress(result, compresslevel=1))
         return json.loads(result)
 
-    def _execute(self, arguments: Sequence[str], files: Mapping[str, str], subject: str) -> bytes:
+    def _execute(
+        self,
+        arguments: Sequence[str],
+        files: Mapping[str, str],
+        subject: str,
+        is_hopeless: Callable[[str], bool] | None,
+    ) -> bytes:
         with _FIRST_START:
             _start_once(self)
         with tempfile.TemporaryDirectory(prefix="diastole-") as folder:
-            for name, text in files.items():
+            log, printed = Path(folder, _LOG), Path(folder, _PRINTED)
+            for name, text in {**files, _LOG: ""}.items():
                 Path(folder, name).write_text(text, encoding="utf-8")
-            done = subprocess.run(
-                [*self.command, "-q", "-l", _LOG, *arguments],
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                encoding="utf-8",
-                errors="replace",
-                check=False,
-            )
+            command = [*self.command, "-q", "-l", _LOG, *arguments]
+            with printed.open("wb") as out:
+                done = subprocess.Popen(
+                    command, cwd=folder, stdin=subprocess.DEVNULL, stdout=out, stderr=out
+                )
+            try:
+                while done.returncode is None:
+                    if is_hopeless and is_hopeless(log.read_text("utf-8", "replace")):
+                        return b"null"
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        done.wait(_WATCH_SECONDS if is_hopeless else None)
+            finally:
+                done.kill()
+                done.wait()
             if done.returncode == 0 and Path(folder, RESULT).exists():
                 return Path(folder, RESULT).read_bytes()
             # Once ABC has run, Yosys writes only to its log.
-            log = Path(folder, _LOG)
-            said = (log.read_text("utf-8", "replace") if log.exists() else "") + done.stdout
+            said = "".join(path.read_text("utf-8", "replace") for path in (log, printed))
         lines = said.strip().splitlines()
         cause = next((line for line in lines if "ERROR" in line), " ".join(lines[-3:]))
         raise UserError(

@@ -16,7 +16,7 @@ from diastole.rtl.synthesis.structure import FABRIC_MACHINES, ROUTED_MACHINES
 from tests.machines import SMALL
 
 pytestmark = pytest.mark.verify
-ROUTED_MACHINE = ROUTED_MACHINES[-1]
+SMALL_ROUTED, ROUTED_MACHINE = ROUTED_MACHINES
 
 
 @pytest.fixture(scope="module")
@@ -78,9 +78,14 @@ def test_an_fpgas_resources_are_predicted(device):
     assert predicted == pytest.approx(used, rel=0.15)
 
 
-def test_an_8x8_machine_routes_on_an_ecp5_at_50_mhz():
-    result = synthesize(ROUTED_MACHINE, device="ecp5-85f")
-    predicted = cost.resources(ROUTED_MACHINE, load_technology("ecp5"))
-    assert result.fmax_mhz >= 50
+def test_a_4x4_machine_routes_on_an_ecp5_at_50_mhz():
+    assert synthesize(SMALL_ROUTED, device="ecp5-85f").fmax_mhz >= 50
+
+
+def test_an_8x8_machine_at_the_limit_of_the_search_routes_at_the_models_clock():
+    result, technology = synthesize(ROUTED_MACHINE, device="ecp5-85f"), load_technology("ecp5")
+    predicted = cost.resources(ROUTED_MACHINE, technology)
+    assert result.device.wiring_excess(ROUTED_MACHINE, predicted) is None
+    assert result.fmax_mhz == pytest.approx(technology.clock_mhz(ROUTED_MACHINE), rel=0.05)
     assert result.resources.dsps == pytest.approx(predicted.dsps, abs=1)
     assert result.resources.block_rams == predicted.block_rams
