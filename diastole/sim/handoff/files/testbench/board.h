@@ -3,7 +3,13 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "Vtop.h"
+// FuseSoC has Verilator name the model after the top module.
+#ifndef MODEL
+#define MODEL Vtop
+#endif
+#define QUOTED(text) #text
+#define HEADER_OF(name) QUOTED(name.h)
+#include HEADER_OF(MODEL)
 #include "memory.h"
 #include "monitor.h"
 
@@ -97,7 +103,7 @@ class Board {
         ++cycles;
     }
 
-    Vtop top_;
+    MODEL top_;
     const unsigned bus_bytes_;
 };
 
