@@ -189,3 +189,12 @@ def test_bands_may_lie_inside_time_steps(size, staggered):
     assert groups
     for names, _ in groups:
         assert_matches_evaluator(with_bands(workload, LEAN, *names, size, staggered))
+
+
+def test_short_rows_of_int16_are_split_at_the_lanes_rate():
+    x, k = dsl.input("x", (8192, 4), dsl.i16), dsl.axis(4)
+    w = dsl.constant(np.arange(16).reshape(4, 4) - 7, dsl.i8)
+    y = dsl.compute("y", (8192, 4), dsl.i16, lambda i, j: dsl.sum(x[i, k] * w[k, j], k) >> 4)
+    compiled = compile_workload(dsl.Workload(y), Hardware())
+    vectors = x.size // 16
+    assert compiled.cycles <= 1.25 * (2 + 3) * vectors

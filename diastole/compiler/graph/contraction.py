@@ -43,6 +43,8 @@ from diastole.dsa.isa import Combine
 
 Form = tuple[list[Stage], Stage]
 LONG_WINDOW = 8
+LONG_ROW = 128
+"""Such rows fill the lanes, so their pieces can lie row by row, and be made a band at a time."""
 LONG_BAND = 512
 """From this many weights on, reversing them an element at a time costs more than a stage."""
 
@@ -163,8 +165,7 @@ class _FormBuilder:
         slides = windows.slides(value)
         body = simplify(saturate(windows.over_elements(value, slides), ir.DType.I8))
         others = ordered(body, free_axes(body)[body].difference(pieces))
-        # Pieces lie row by row, so that a band of rows can be split while another is multiplied.
-        outer = 1 if len(others) > 1 else 0
+        outer = 1 if points(others[1:]) >= LONG_ROW else 0
         axes = (*others[:outer], *pieces, *others[outer:])
         return windows.over_windows(self._stored("int8", body, axes, ir.DType.I8), slides)
 
