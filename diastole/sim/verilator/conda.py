@@ -59,8 +59,8 @@ async def _download(prefix: Path, packages: Sequence[str], channel: str, log: Lo
 
 
 def _escape_in_specs(prefix: Path) -> None:
-    """conda's gcc names its own folder in a file of options, where a space would split it."""
+    """conda's gcc names its own folder in files of options, where a space would split it."""
     plain = os.fsencode(prefix)
     escaped = re.sub(rb"([^\w/.-])", rb"\\\1", plain)
-    for specs in prefix.glob("lib/gcc/*/*/specs"):
+    for specs in prefix.glob("lib/gcc/*/*/*specs"):
         specs.write_bytes(specs.read_bytes().replace(plain, escaped))
