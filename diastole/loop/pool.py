@@ -48,7 +48,7 @@ class Gate:
     workloads: Sequence[WorkloadInfo] = ()
     system: SystemFile | None = None
     limits_wiring: bool = False
-    """Keep to machines that are known to route on the device."""
+    """Keep to machines that are expected to route on the device."""
 
     def price(self, design: Design) -> Trial | Refusal:
         """The design's costs, within the limits or not. It has none at a clock that it misses."""

@@ -164,13 +164,13 @@ def test_a_staggered_band_may_leave_the_chip(stage):
     text = '[[bands]]\nfirst = "y.int8"\nlast = "y"\nsize = 2\nstaggered = true\n'
     text += f'[stage."{stage}"]\non_chip = false\n'
     assert_matches_evaluator(
-        compile_workload(convolution(dsl.i16, 12, 8, 8, 3), LEAN, schedules=text)
+        compile_workload(convolution(dsl.i16, 12, 16, 8, 3), LEAN, schedules=text)
     )
 
 
 def test_staggered_bands_come_in_pairs():
     with pytest.raises(UserError, match="even number, not 3"):
-        with_bands(convolution(dsl.i16, 12, 8, 8, 3), LEAN, "y.int8", "y", 4, staggered=True)
+        with_bands(convolution(dsl.i16, 12, 16, 8, 3), LEAN, "y.int8", "y", 4, staggered=True)
 
 
 @pytest.mark.parametrize(("size", "staggered"), [(4, False), (4, True), (11, True)])

@@ -63,7 +63,10 @@ def test_a_shipped_technology_gives_sane_figures_for_any_machine(name):
         assert 0 < low.logic_mm2 <= found.logic_mm2 <= high.logic_mm2
         assert found.blocks.keys() == high.blocks.keys()
         assert min(found.blocks.values()) > 0
-        assert 0.5 < technology.clock_mhz(hardware) / technology.clock_mhz(REF16) < 1.5
+        if name != "ecp5":
+            assert 0.5 < technology.clock_mhz(hardware) / technology.clock_mhz(REF16) < 1.5
+        elif cost.fits(hardware, device("ecp5-85f")):  # Its clock falls as the part fills.
+            assert 15 < technology.clock_mhz(hardware) < 80
 
 
 def test_the_scratchpad_is_between_the_best_and_the_worst_macro_per_bit():
@@ -122,7 +125,7 @@ def test_a_machine_fits_only_a_device_with_enough_of_everything():
     small = Hardware(rows=8, cols=8, vector_lanes=4, scratchpad_kib=64)
     assert cost.fits(small, device("ecp5-85f"))
     assert not cost.fits(small, device("ecp5-25f"))
-    assert any("dsps of 156" in each for each in cost.shortages(REF16, device("ecp5-85f")))
+    assert any("luts of 83,640" in each for each in cost.shortages(REF16, device("ecp5-85f")))
 
 
 def test_a_device_needs_a_technology_of_its_family():

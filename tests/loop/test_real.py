@@ -209,7 +209,7 @@ def test_on_an_ecp5_only_a_user_may_choose_a_crossbar_that_is_not_known_to_route
     narrow = SMALL.replace(banks=4, scratchpad_kib=32)
     assert objection(narrow) is None
     for wide in (narrow.replace(banks=16), narrow.replace(banks=4, bus_bytes=16)):
-        assert "known to route" in objection(wide).reason
+        assert "may not route" in objection(wide).reason
         assert objection(wide, fixed=("bus_bytes",)) is None
     many_luts = narrow.replace(rows=8, cols=8, vector_lanes=8, window_bytes=8, filter_mode=True)
     assert "count of luts" in objection(many_luts).reason

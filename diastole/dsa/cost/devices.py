@@ -37,7 +37,7 @@ class Device:
     capacity: Resources
     part_number: str
     routed: Wiring | None = None
-    """That of the largest machine that is known to route, if any is."""
+    """The most that is expected to route, from the machines that have."""
 
     def shortages(self, needed: Resources) -> list[str]:
         """A phrase for each resource that is too scarce. None means that the machine fits."""
@@ -48,18 +48,21 @@ class Device:
         ]
 
     def wiring_excess(self, hardware: Hardware, needed: Resources) -> str | None:
-        """A phrase if a machine has more wiring than any that is known to route."""
+        """A phrase if a machine has more wiring than is expected to route."""
         own = Wiring(hardware.window_bytes, hardware.banks * hardware.window_bytes, needed.luts)
         names = ("window_bytes", "banks x window_bytes", "the count of luts")
         for name, size, most in zip(names, own, self.routed or own, strict=True):
             if size > most:
-                return f"{name} is {size:,}, and {most:,} is known to route"
+                return f"{name} is {size:,}, which is over {most:,}"
         return None
 
 
 _ROUTED_ON_ECP5 = Wiring(8, 48, 41_000)
-_ROUTED_IN_SOC = Wiring(4, 16, 23_000)
-"""An SoC must meet its clock, and placing for timing takes more wire."""
+_ROUTED_IN_SOC = Wiring(4, 16, 26_000)
+"""An SoC must meet its clock, and placing for timing takes more wire.
+
+The one that was built has 22,000 LUTs. The others leave room for a DRAM's pacing and a filter.
+"""
 SOC_CLOCK_MHZ = 50
 SOC_PERIOD_NS = 17.4
 """What the SoC of `benchmarks/soc_machine.toml` reached on the ULX3S."""
