@@ -203,10 +203,8 @@ class _Pricing:
         for nest, window in zip(self.nests[:-1], self.group.windows, strict=False):
             result = nest.operands[-1]
             band_bytes = result.size_bytes(window.extent(size) * result.strides[window.loop])
-            banks, stages = (
-                -(-band_bytes // self.hardware.bank_bytes),
-                self.lifetimes[result.tensor],
-            )
+            banks = -(-band_bytes // self.hardware.bank_bytes)
+            stages = self.lifetimes[result.tensor]
             if self.staggered and nest is self.nests[0]:
                 banks, stages = 2 * banks, self.group.stages
             for stage in stages:

@@ -42,7 +42,7 @@ _NEXTPNR_OPTIONS = (
 )
 _FOR_TIMING, _FOR_WIRE = (), ("--no-tmdriv",)
 _MOST_TIMED_LUTS = 28_000
-"""Placing for timing takes a fifth more wire, and the router stalls on it beyond this size."""
+"""Placing for timing takes more wire, and the router stalls on it beyond this size."""
 _CONGESTED_WIRES, _LEAST_RELIEF, _MOST_ROUNDS = 2_000, 0.1, 1_000
 """The router has no limit of its own. It has stalled if two rounds each relieve less than this."""
 _WRAPPER = "diastole_pins"
