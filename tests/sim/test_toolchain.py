@@ -174,7 +174,7 @@ def test_with_no_tools_at_all_and_a_killed_installation_the_rtl_runs(bare_machin
     expected = iss.run(case.program, case.inputs)
     files = export_files({"case": Job(case.program, [(case.inputs, expected)])})
     OutputFolder(bare_machine / "my export").write(files)
-    for name in ("make", "rm", "touch", "ls", "grep", "awk", "seq", "dirname"):
+    for name in ("make", "rm", "touch", "ls", "grep", "awk", "seq", "dirname", "find", "head"):
         (bare_machine / "make" / name).parent.mkdir(exist_ok=True)
         (bare_machine / "make" / name).symlink_to(shutil.which(name, path=os.defpath))
     printed = subprocess.check_output(
