@@ -110,6 +110,7 @@ class IntegerNode(Node[dsl.Tensor]):
     def take_points(self, x: dsl.Tensor, indices: dsl.Tensor, batch_rank: int) -> dsl.Tensor:
         known = self.constant(1) if self.graph.is_constant(self.operand(1)) else None
         if known is not None:
+            require(known.size == indices.size, "its indices do not fill their shape")
             sides = x.shape[batch_rank : batch_rank + indices.shape[-1]]
             inside = (known >= 0) & (known.reshape(indices.shape) < sides).reshape(known.shape)
             require(inside.all(), "an index is out of range")
