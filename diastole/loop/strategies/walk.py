@@ -39,7 +39,7 @@ _GAIN = 0.005
 _HOPE = 0.2
 """A design is tried only if its most optimistic prediction is at most this far behind."""
 _CONSIDERED = 8
-"""Datapaths on each of which one design is compiled, to choose the restarts among."""
+"""Datapaths on each of which a few designs are compiled, to choose the restarts among."""
 _REACH = 12
 """The most steps between a design and those considered from it."""
 _BEAM = 3
@@ -117,9 +117,15 @@ class Walk:
         fitted = itertools.islice(filter(None, map(self._shrunk, untried)), _CONSIDERED)
         # The surrogate knows little of another datapath until it has seen a good design on it.
         probes = [self._likeliest(start) for start in fitted]
-        self._try(probes)
-        scored = [place for place in probes if place in self._standings]
-        return sorted(scored, key=self._standings.__getitem__)[:RESTARTS]
+        # Nor does it know which banks suit the macros, where area is too short for any others.
+        leaders = []
+        for probe in probes:
+            others = self._pool.admitted(self._pool.space.traded(probe))
+            alike = [probe, *(p for p in others if self._datapath(p) == self._datapath(probe))]
+            self._try(alike)
+            if scored := [place for place in alike if place in self._standings]:
+                leaders.append(min(scored, key=self._standings.__getitem__))
+        return sorted(leaders, key=self._standings.__getitem__)[:RESTARTS]
 
     def _likeliest(self, start: Place) -> Place:
         """The design within the limits that is predicted best on the datapath of `start`."""
