@@ -281,7 +281,7 @@ def _cycle_findings(layers: Layers, cells: int) -> Iterator[str]:
         for weight, layer in layers
         if layer["engine"] == "matrix"
     )
-    if by_cause["array"] >= NOTICEABLE * total:
+    if macs and by_cause["array"] >= NOTICEABLE * total:
         filled = macs / by_cause["array"] / cells
         if filled < WELL_FILLED:
             yield f"While the array runs, the layers' shapes fill only {filled:.0%} of its cells."

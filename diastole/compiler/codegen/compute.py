@@ -104,6 +104,7 @@ def _matrix(tile: Tile, product: Product, first: bool) -> isa.Matrix:
 
     (x_place, x_strides), (w_place, w_strides) = tile.place(x), tile.place(w)
     _, sums, layout = tile.slots[0]
+    width = 0 if product.halves is None or nest.lane is None else 2 * tile.sizes[nest.lane]
     sum_strides = layout.array_strides(nest.lane)
     out_strides = [sum_strides[loop] * (unit // nest.loops[loop].unit) for loop, unit in steps]
     return isa.Matrix(
@@ -116,7 +117,7 @@ def _matrix(tile: Tile, product: Product, first: bool) -> isa.Matrix:
         out=sums,
         out_strides=padded(out_strides, isa.MATRIX_LOOPS),
         depth=tile.span(depth, hardware.rows, passes, isa.STREAM_LOOPS),
-        width=tile.span(nest.lane, hardware.cols, passes, isa.STREAM_LOOPS),
+        width=tile.span(nest.lane, hardware.cols, passes, isa.STREAM_LOOPS, width),
         reduce_loops=sum(loop in nest.reduced for loop in passes),
         accumulate=not first,
         guards=tile.guards(x, steps, depth),
@@ -163,10 +164,12 @@ def _vector(tile: Tile, step: VectorStep, part: range, by_rows: bool) -> isa.Vec
         if isinstance(location, Slot):
             storage, place, (_, along, row_stride) = tile.slots[location.number]
             strides = [row_stride if unit > lanes else along[loop] for loop, unit in steps]
-            if part.start:
-                place = dataclasses.replace(
-                    place, address=place.address + part.start // cols * row_stride
-                )
+            skipped = part.start // cols * row_stride
+            if location.second_half and not written:
+                skipped = 2 * len(part)
+            place = (
+                dataclasses.replace(place, address=place.address + skipped) if skipped else place
+            )
         else:
             storage = _STORAGE_BY_BITS[nest.operands[location.operand].bits]
             place, along = tile.place(shifted(location, start) if written else location)
@@ -184,9 +187,10 @@ def _vector(tile: Tile, step: VectorStep, part: range, by_rows: bool) -> isa.Vec
     fills_lanes = out.storage is isa.Storage.ACCUMULATOR and (
         nest.lane not in nest.reduced or any(step is other for other in nest.inner)
     )
+    width = len(part) * (2 if isinstance(step.out, Slot) and step.out.second_half else 1)
     return isa.Vector(
         counts=padded(counts, isa.VECTOR_LOOPS, 1),
-        lanes=tile.span(nest.lane if fills_lanes else lane, lanes, loops, size=len(part)),
+        lanes=tile.span(nest.lane if fills_lanes else lane, lanes, loops, size=width),
         out=out,
         a=a,
         alu=made.alu,

@@ -61,9 +61,8 @@ class Tile:
             if spill and spilled:
                 place = isa.Place(spill.address + spilled_bytes, spill.first_bank, spill.bank_count)
                 strides = [4 * stride for stride in layout.strides]
-                yield SlotHome(
-                    isa.Storage.I32, place, SlotLayout(size, strides, 4 * layout.row_stride)
-                )
+                storage = isa.Storage.I16 if slot.second_half else isa.Storage.I32
+                yield SlotHome(storage, place, SlotLayout(size, strides, 4 * layout.row_stride))
                 spilled_bytes += 4 * size
             else:
                 bank, count = (slot.bank or 0, 1) if striped else (0, tiling.accumulator_banks)

@@ -139,7 +139,8 @@ def _kind_problems(stage: Stage) -> Iterator[str]:
         case OnVector():
             fits = among(kind.lanes, stage.axes) or among(kind.lanes, stage.reduced)
         case OnArray():
-            fits = among(kind.lanes, stage.axes) and among(kind.depth, stage.reduced)
+            summed = (*kind.depth, kind.halves) if kind.halves else kind.depth
+            fits = among(kind.lanes, stage.axes) and among(summed, stage.reduced)
         case OnFilter():
             outputs, taps = (tuple(filter(None, axes)) for axes in zip(*kind.slides, strict=True))
             fits = among(kind.lanes, stage.axes) and among(taps, stage.reduced)

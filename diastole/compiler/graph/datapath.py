@@ -12,6 +12,8 @@ class Datapath:
     rows: int
     cols: int
     lanes: int
+    int16_in_one_step: bool
+    """Whether a window holds an int16 for each lane."""
     filter_mode: bool
     int4_weights: bool
     single_port_accumulator: bool
@@ -26,6 +28,7 @@ class Datapath:
             rows=hardware.rows,
             cols=hardware.cols,
             lanes=hardware.vector_lanes,
+            int16_in_one_step=hardware.window_bytes >= 2 * hardware.vector_lanes,
             filter_mode=hardware.filter_mode,
             int4_weights=hardware.int4_weights,
             single_port_accumulator=hardware.single_port_accumulator,

@@ -45,6 +45,7 @@ def _engine(stage: Stage) -> tuple[str, dict[str, Chain]]:
             return f"array, {kind.stationary} stationary{bits}", {
                 "lanes": kind.lanes,
                 "rows": kind.depth,
+                **({"side by side": (kind.halves,)} if kind.halves else {}),
             }
         case OnFilter():
             taps = tuple(slide.taps for slide in kind.slides if slide.taps)

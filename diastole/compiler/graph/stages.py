@@ -130,6 +130,8 @@ class OnArray:
     """What schedules call the second factor: "weights" or "input"."""
     palette: tuple[int, ...] = ()
     """All values of the second factor, if it is stored in four bits."""
+    halves: ir.Axis | None = None
+    """A reduced axis of two that takes no second pass: it has columns beside those of `lanes`."""
 
 
 class Slide(NamedTuple):

@@ -33,6 +33,7 @@ def _sides(stage: Stage, datapath: Datapath) -> dict[Chain, int]:
             sides = {kind.lanes: datapath.lanes}
         case OnArray():
             sides = {kind.lanes: datapath.cols, kind.depth: datapath.rows}
+            sides |= {(kind.halves,): 2} if kind.halves else {}
         case OnFilter():
             sides = {(axis,): 1 for slide in kind.slides for axis in slide if axis}
             sides[kind.lanes] = datapath.cols
@@ -58,7 +59,9 @@ class Loops:
     def __init__(self, stage: Stage, around: Sequence[Begin], datapath: Datapath) -> None:
         self.stage, self.around, self.datapath = stage, around, datapath
         self.sides = _sides(stage, datapath)
-        self.chains = self._chains()
+        self.halves = stage.kind.halves if isinstance(stage.kind, OnArray) else None
+        # Packed weights lie in this order, so their halves come out as neighbours.
+        self.chains = sorted(self._chains(), key=lambda found: self.halves in found[0])
         self.number_of = {axis: n for n, (chain, _) in enumerate(self.chains) for axis in chain}
         self.zeros = (0,) * len(self.chains)
         self.lane = self.number_of[stage.kind.lanes[0]] if stage.kind.lanes else None
@@ -114,5 +117,7 @@ class Loops:
                 largest = max(1, min(largest, MOST_GUARD_STRIDE // reach))
             named = "*".join(dict.fromkeys(axis.name for axis in chain[::-1] if axis.name))
             name = unique_name(named or f"{role.value[0]}{number}", (loop.name for loop in loops))
-            loops.append(Loop(name, points(chain), role, unit, largest, chain))
+            in_columns = self.halves is not None and (number == self.lane or self.halves in chain)
+            whole = role is Role.POOLED or in_columns
+            loops.append(Loop(name, points(chain), role, unit, largest, chain, whole))
         return tuple(loops)

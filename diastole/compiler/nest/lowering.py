@@ -2,6 +2,7 @@
 
 from typing import assert_never
 
+from diastole.compiler.dsl import ir
 from diastole.compiler.graph import contraction
 from diastole.compiler.graph.datapath import Datapath
 from diastole.compiler.graph.stages import (
@@ -13,7 +14,9 @@ from diastole.compiler.graph.stages import (
     OnVector,
     Ref,
     Stage,
+    free_axes,
     points,
+    replace,
 )
 from diastole.compiler.nest.loops import Loops
 from diastole.compiler.nest.nest import (
@@ -31,6 +34,7 @@ from diastole.compiler.nest.nest import (
 from diastole.compiler.nest.operands import Operands
 from diastole.compiler.nest.passes import Pass, Temporary, select
 from diastole.compiler.nest.steps import Steps
+from diastole.dsa.fixed import Alu
 
 STAGING_REUSE = 4
 
@@ -79,7 +83,8 @@ def _kind(loops: Loops, operands: Operands) -> Kind:
         case OnVector():
             return Lanewise()
         case OnArray():
-            product = Product(*factors(), number_of[kind.depth[0]])
+            halves = number_of[kind.halves] if kind.halves else None
+            product = Product(*factors(), number_of[kind.depth[0]], halves)
             if kind.palette and loops.lane is not None:
                 nibbles = Nibbles(product.depth, loops.lane, kind.palette)
                 operands.narrow(product.stationary.operand, nibbles)
@@ -107,9 +112,21 @@ def _passes(stage: Stage) -> tuple[list[Pass], list[Pass], Temporary | None]:
     if not stage.reductions:
         return [], select(stage.body, axes, free, {}), None
     reduction, whole = stage.reductions[0], axes.union(stage.pooled)
+    if isinstance(stage.kind, OnArray) and stage.kind.halves:
+        return [], *_adding_halves(stage)
     inner = [] if stage.uses_array else _staged(select(reduction, whole, free, {}))
     total = inner[-1].out if inner else Temporary(whole)
     return inner, select(stage.body, axes, free, {reduction: total}), total
+
+
+def _adding_halves(stage: Stage) -> tuple[list[Pass], Temporary]:
+    """The passes after sums whose second half lies in other columns, and those sums."""
+    axes, first = frozenset(stage.axes), stage.reductions[0]
+    second = ir.Reduce(first.op, first.body, first.axes)
+    body = replace(stage.body, {first: ir.Binary(Alu.ADD, first, second)})
+    sums, copied = Temporary(axes), Temporary(axes, second_half=True)
+    rest = select(body, axes, free_axes(body), {first: sums, second: copied})
+    return [Pass(copied, a=sums), *rest], sums
 
 
 def _staged(passes: list[Pass]) -> list[Pass]:

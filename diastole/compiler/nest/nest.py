@@ -23,7 +23,7 @@ class Role(enum.Enum):
     SPATIAL = "spatial"
     REDUCED = "reduced"
     POOLED = "pooled"
-    """Spatial for the first reduction and reduced by the second. It is never tiled."""
+    """Spatial for the first reduction and reduced by the second."""
 
 
 class Use(enum.StrEnum):
@@ -46,6 +46,8 @@ class Loop:
     """What the instructions' fields allow."""
     axes: tuple[ir.Axis, ...] = field(compare=False)
     """The stage's axes that it stands for, innermost first."""
+    whole: bool = False
+    """Every tile covers all of it."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,8 @@ class Slot:
     loops: tuple[int, ...]
     bank: int | None = None
     """Of the accumulator, unless the slots lie side by side. It counts only if none is spilled."""
+    second_half: bool = False
+    """It lies in the scratchpad. It takes both halves' sums as int16, and gives back the second."""
 
 
 Location: TypeAlias = Access | Slot
@@ -164,6 +168,8 @@ class Product:
     stationary: Access
     depth: int
     """The loop along its rows."""
+    halves: int | None = None
+    """A loop of two whose sums lie side by side in slot 0, for the steps to add."""
 
 
 class Slide(NamedTuple):

@@ -20,6 +20,8 @@ class Temporary:
     """The result of an earlier pass, or of the array."""
 
     axes: frozenset[ir.Axis]
+    second_half: bool = False
+    """As for a `Slot`."""
 
 
 Source: TypeAlias = int | Ref | Temporary

@@ -74,7 +74,7 @@ class _Printer:
 
     def _location(self, location: Location) -> str:
         if isinstance(location, Slot):
-            return f"slot{location.number}"
+            return f"slot{location.number}{'.second_half' if location.second_half else ''}"
         return self._access(location)
 
     def _access(self, access: Access) -> str:

@@ -38,7 +38,7 @@ class Steps:
         self, passes: list[Pass], total: Temporary | None, result: Access
     ) -> tuple[VectorStep, ...]:
         """Give temporaries slots: one that has been read for the last time is used again."""
-        if self.datapath.single_port_accumulator:
+        if self.datapath.single_port_accumulator and not self.loops.halves:
             sums = total if self.stage.uses_array else None
             self.banks = alternating_banks(passes, sums, self._array_steps())
         last_read = {source: n for n, made in enumerate(passes) for source in made.sources}
@@ -62,6 +62,7 @@ class Steps:
                     s
                     for s in unused
                     if (s.loops, s.bank) == (loops, self.banks.get(made.out))
+                    and not s.second_half
                     and not (made.reduced and s in sources)
                 )
                 homes[made.out] = next(fits, None) or self.new_slot(made.out)
@@ -76,8 +77,8 @@ class Steps:
         return tuple(steps)
 
     def new_slot(self, temporary: Temporary) -> Slot:
-        loops = self.loops.of(temporary.axes)
-        self.slots.append(Slot(len(self.slots), loops, self.banks.get(temporary)))
+        loops, bank = self.loops.of(temporary.axes), self.banks.get(temporary)
+        self.slots.append(Slot(len(self.slots), loops, bank, temporary.second_half))
         return self.slots[-1]
 
     def _array_steps(self) -> float:

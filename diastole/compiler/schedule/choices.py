@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from diastole.compiler.nest.nest import Loop, Role, Use
+from diastole.compiler.nest.nest import Loop, Use
 from diastole.compiler.schedule.plan import DOUBLE, SHARED, SINGLE, Planner, Schedule
 from diastole.compiler.schedule.pools import MIRRORED
 from diastole.dsa.errors import UserError
@@ -68,7 +68,7 @@ class Constraints:
 @lru_cache(maxsize=4096)
 def tile_sizes(loop: Loop) -> list[int]:
     """Rising sizes worth trying: those that divide the loop, and even splits between them."""
-    if loop.role is Role.POOLED:
+    if loop.whole:
         return [loop.extent]
     steps = -(-loop.extent // loop.unit)
     most = max(1, min(steps, loop.largest_tile // loop.unit))

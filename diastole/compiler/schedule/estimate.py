@@ -104,7 +104,8 @@ class Estimator:
             *[self._transfers(number, tiling) for number in range(len(nest.operands))], strict=True
         )
         matrix_cycles, passes = self.planner.array_work(tiling)
-        vector_cycles = self.lanes.cycles(tiling.tiles, any(tiling.spilled))
+        spills = any(tiling.spilled[slot.number] for slot in nest.slots if not slot.second_half)
+        vector_cycles = self.lanes.cycles(tiling.tiles, spills)
         outer_vectors, loads = max(1, len(nest.outer)) * tiles, sum(transfers)
         executed_words = (
             loads * self.load_words + outer_vectors * self.vector_words + chunks * self.chunk_words

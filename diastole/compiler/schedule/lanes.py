@@ -14,7 +14,6 @@ MOVE_OVERHEAD_CYCLES = _FILL_CYCLES + latency.FINISH_CYCLES + 1
 """What a transposition or the merging of a partial result takes beside its steps."""
 PASS_OVERHEAD_CYCLES = MOVE_OVERHEAD_CYCLES + latency.VECTOR_WRITE_CYCLES + latency.HANDOVER_CYCLES
 """The same for a pass of a nest, up to the start of what waits for it."""
-_SLOT_BYTES = 4
 
 
 class _Read(NamedTuple):
@@ -81,9 +80,9 @@ class LaneWork:
             loops = operand.loops
             size_bytes = operand.size_bytes(lanes if self.nest.lane in loops else 1)
         else:
-            loops, size_bytes = location.loops, _SLOT_BYTES * lanes
+            loops, size_bytes = location.loops, (2 if location.second_half else 4) * lanes
         loop_mask = sum(1 << loop for loop in loops)
-        if isinstance(location, Slot) and not spill:
+        if isinstance(location, Slot) and not (spill or location.second_half):
             return _Read(loop_mask, windows=0, vectors=1)
         return _Read(loop_mask, traffic.windows(size_bytes, self.hardware), vectors=0)
 

@@ -93,7 +93,8 @@ class Planner:
         trips = tuple(-(-extent // tile) for extent, tile in zip(self.extents, tiles, strict=True))
         tiled = tuple(loop for loop in schedule.order if trips[loop] > 1)
         spilled = tuple(
-            schedule.spill and not (slot.number == 0 and nest.reduced) for slot in nest.slots
+            slot.second_half or (schedule.spill and not (slot.number == 0 and nest.reduced))
+            for slot in nest.slots
         )
         split = bool(tiled) and tiled[-1] in nest.reduced
         sizes = tuple(

@@ -90,7 +90,8 @@ class StageWork:
             LaneWork(nest, hardware).cycles(tiles),
             tuple(_stream(nest, operand) for operand in nest.operands),
             1 if nest.inner else max(1, len(nest.outer)),
-            len(nest.slots) * pooled > hardware.accumulator_bank_rows,
+            len(nest.slots) * pooled > hardware.accumulator_bank_rows
+            or any(slot.second_half for slot in nest.slots),
             traffic_weight,
         )
 

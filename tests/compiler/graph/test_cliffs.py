@@ -30,7 +30,9 @@ def cycles(tensor):
     return run(dsl.Workload(tensor))[0].cycles
 
 
-@pytest.mark.parametrize(("weights", "most"), [((38, 75, 15), 17_000), ((77, 150, 29), 30_000)])
+@pytest.mark.parametrize(
+    ("weights", "most"), [((38, 75, 15), 17_000), ((77, 150, 29), 25_000), ((54, 183, 19), 25_000)]
+)
 def test_interleaved_channels_read_one_by_one(weights, most):
     x = dsl.input("x", (240, 320, 3), dsl.i8)
     y = dsl.compute(

@@ -10,7 +10,7 @@ from diastole.compiler.graph.algebra import multiply
 from diastole.compiler.graph.chains import runs_along, widened
 from diastole.compiler.graph.datapath import Datapath
 from diastole.compiler.graph.folding import gathered
-from diastole.compiler.graph.layout import words
+from diastole.compiler.graph.layout import halves, words
 from diastole.compiler.graph.layout.choice import (
     Choice,
     Engine,
@@ -56,6 +56,7 @@ def array_choices(datapath: Datapath, stage: Stage) -> Iterator[Choice]:
     groups = [
         *neighbours(datapath, stage, chain, datapath.cols),
         *_row_fillers(datapath, stage, chain),
+        *halves.neighbours_leaving_room(datapath, stage, chain),
     ]
     for axis, factor in dict.fromkeys(groups):
         # Small groups of a grouped convolution lie side by side too, each with its own weights.
@@ -141,8 +142,12 @@ def orientations(datapath: Datapath, stage: Stage, stationary: str) -> Iterator[
             copies += copy_cycles(datapath, stage, w, lane, keep_guards=False)
         width = points(column_chain(datapath, stage, lane, astray))
         passes = every / streamed * steps(width, cols) / width
+        beside = halves.fitting_side_by_side(datapath, stage, width) if lane else None
         for depth, per_element, more in depths:
             cycles = passes * per_element * max(streamed, rows)
             vector = after * steps(width, lanes) / width
             total = overlapped(cycles, vector) + copies + more
             yield Choice(total, stage, lane, Engine.ARRAY, depth, stationary)
+            if beside:
+                total = overlapped(cycles / 2, vector + points(stage.axes) / width) + copies + more
+                yield Choice(total, stage, lane, Engine.ARRAY, depth, stationary, halves=beside)

@@ -42,6 +42,8 @@ class Choice:
     stationary: str = ""
     before: tuple[Stage, ...] = ()
     """Stages that compute some of its operands, or the rest of its result."""
+    halves: ir.Axis | None = None
+    """As in `OnArray`."""
 
     def after(self, stages: Sequence[Stage], cycles: float) -> "Choice":
         """The choice behind some stages that take `cycles`."""

@@ -132,18 +132,18 @@ class _Planner:
                 best = cheapest(choices)
         return best
 
-    def _palette(
-        self, stage: Stage, lane: ir.Axis | None, depth: ir.Axis | None
-    ) -> tuple[int, ...]:
+    def _palette(self, stage: Stage, choice: Choice) -> tuple[int, ...]:
         """The values of the stationary operand, if the array can take it in four bits."""
         _, w = contraction.operands(stage)
-        packable = w.packable or w.packable_by_step
-        narrow = self.datapath.int4_weights and packable and lane in w.axes and depth in w.axes
+        packable = (w.packable or w.packable_by_step) and not choice.halves
+        narrow = (
+            self.datapath.int4_weights and packable and {choice.lane, choice.across} <= {*w.axes}
+        )
         return (palette_of(w) or ()) if narrow else ()
 
     def _with_narrow_weights(self, choice: Choice) -> Choice:
         """The choice, credited with the bytes that it need not load."""
-        if not self._palette(choice.stage, choice.lane, choice.across):
+        if not self._palette(choice.stage, choice):
             return choice
         saved = points(contraction.operands(choice.stage)[1].axes) / 2 / BUS_BYTES
         return dataclasses.replace(choice, cycles=max(choice.cycles - saved, choice.cycles / 2))
@@ -201,9 +201,9 @@ class _Planner:
                 return OnVector(chain(choice.lane, lanes))
             case Engine.ARRAY:
                 depth = chain(choice.across, rows)
-                palette = self._palette(stage, choice.lane, choice.across)
+                palette = self._palette(stage, choice)
                 columns = column_chain(self.datapath, stage, choice.lane)
-                return OnArray(columns, depth, choice.stationary, palette)
+                return OnArray(columns, depth, choice.stationary, palette, choice.halves)
             case Engine.FILTER:
                 columns = chain(choice.lane, cols)
                 return OnFilter(columns, filters.find_slides(stage, columns))
