@@ -35,7 +35,7 @@ EXPOSED_SHARE = 0.25
 """Of the transfers that bands add: constants for each band, and tensors that make way for them."""
 BUS_WEIGHTS = (0.32, 0.2, 0.1, 0.0)
 """How many cycles may go for each that the bus saves. The first within the limits is taken."""
-MOST_SLOWDOWN = 0.015
+MOST_SLOWDOWN = 0.02
 LEAST_SAVING = 0.2
 """Bands may slow a program down, by so much at most, only to save this share of its traffic."""
 STAGGERED_COUNTS = (4, 8, 16, 32)
@@ -104,19 +104,16 @@ def with_bands(
         saves_much = saving >= LEAST_SAVING * (before.bus_cycles + constant_cycles)
         return after.cycles < before.cycles * (1 + MOST_SLOWDOWN if saves_much else 1)
 
-    tried = set()
-    for bus_weight in BUS_WEIGHTS if any(options) else ():
-        choice = _best_choice(whole, options, bus_weight)
-        if choice.groups and choice.groups not in tried:
-            tried.add(choice.groups)
+    choices = [_best_choice(whole, options, weight) for weight in BUS_WEIGHTS if any(options)]
+    for choice in dict.fromkeys(choices):
+        if choice.groups and choice.cost.cycles < choices[-1].cost.cycles * (1 + MOST_SLOWDOWN):
             # Tensors beside a group may find other places, so only placing them all tells.
-            if choice.cost.cycles < before.cycles * (1 + 3 * MOST_SLOWDOWN):
-                try:
-                    banded = place(in_bands(whole.outline, choice.groups))
-                except StageError:  # A tensor that a schedule keeps on chip no longer fits.
-                    continue
-                if pays(_program_cost(banded).plus(_Cost(-choice.cost.hidden_cycles))):
-                    return banded
+            try:
+                banded = place(in_bands(whole.outline, choice.groups))
+            except StageError:  # A tensor that a schedule keeps on chip no longer fits.
+                continue
+            if pays(_program_cost(banded).plus(_Cost(-choice.cost.hidden_cycles))):
+                return banded
     return whole
 
 

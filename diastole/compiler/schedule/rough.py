@@ -30,6 +30,7 @@ USUAL_PASS_POINTS = 128
 SHORT_TRIPS = 4
 SMALL_SHARE = 0.5
 """Of a bank: a constant up to this large is likely to be loaded ahead."""
+_PORTS = (Use.STREAMED, Use.STATIONARY, Use.VECTOR, Use.RESULT)
 
 
 class _Clashes(NamedTuple):
@@ -72,6 +73,11 @@ class StageWork:
     may_spill: bool
     traffic_weight: float
     _known: dict[object, float] = field(default_factory=dict, init=False)
+    _narrowed: dict[tuple[int, int], "StageWork"] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        self._routes = routes(self.hardware)
+        self._ports = [_PORTS.index(stream.use) for stream in self.streams]
 
     @staticmethod
     def of(nest: Nest, hardware: Hardware, traffic_weight: float = TRAFFIC_WEIGHT) -> "StageWork":
@@ -97,6 +103,11 @@ class StageWork:
 
     def narrowed(self, nest: Nest, loop: int, extent: int) -> "StageWork":
         """The work of `nest` with one loop cut to `extent`."""
+        if (loop, extent) not in self._narrowed:
+            self._narrowed[loop, extent] = self._narrow(nest, loop, extent)
+        return self._narrowed[loop, extent]
+
+    def _narrow(self, nest: Nest, loop: int, extent: int) -> "StageWork":
         fewer = nest.loops[loop].extent - extent
         share = extent / nest.loops[loop].extent
         streams = []
@@ -124,14 +135,13 @@ class StageWork:
         )
 
     def route(self, stream: Stream) -> Route:
-        known = routes(self.hardware)
-        return known.constants if stream.is_constant else known.activations
+        return self._routes.constants if stream.is_constant else self._routes.activations
 
     def activation_cycles(self, masks: Sequence[int]) -> float:
         """How long the bus takes over the operands that are neither on chip nor constant."""
         streams = zip(self.streams, masks, strict=True)
         size = sum(each.size_bytes for each, mask in streams if not (mask or each.is_constant))
-        return size * routes(self.hardware).activations.byte_cycles
+        return size * self._routes.activations.byte_cycles
 
     def cycles(self, masks: Sequence[int], runs: tuple[int, ...], preloads: bool = False) -> float:
         """With a price on traffic. Infinite if the stage might not fit.
@@ -139,11 +149,11 @@ class StageWork:
         `masks` has the banks of each operand that is on chip, and `runs` the free banks' lengths.
         With `preloads`, small constants count as loaded ahead, to where they do least harm.
         """
-        banks = dict.fromkeys(Use, 0)
-        for stream, mask in zip(self.streams, masks, strict=True):
-            banks[stream.use] |= mask
-        x, w, read, written = banks.values()
-        clashes = _Clashes(bool(x & w), bool(read & written), bool((x | w) & (read | written)))
+        banks = [0] * len(_PORTS)
+        for port, mask in zip(self._ports, masks, strict=True):
+            banks[port] |= mask
+        x, w, read, written = banks
+        clashes = x & w != 0, read & written != 0, (x | w) & (read | written) != 0
         key = tuple(map(bool, masks)), clashes, runs, preloads
         if key not in self._known:
             moved = [stream for stream, mask in zip(self.streams, masks, strict=True) if not mask]
@@ -151,7 +161,7 @@ class StageWork:
             if (moved or self.may_spill) and working_bytes < WORKING_BYTES:
                 self._known[key] = math.inf
             else:
-                self._known[key] = self._best_cycles(moved, runs, clashes, preloads)
+                self._known[key] = self._best_cycles(moved, runs, _Clashes(*clashes), preloads)
         return self._known[key]
 
     def _best_cycles(
@@ -216,7 +226,7 @@ class StageWork:
         if matrix_cycles:
             busy += hardware.rows + latency.matrix_drain_cycles(hardware)
         loads = stores = price = 0.0
-        reread_bytes = self._reread_bytes(moved, sum(runs) * hardware.bank_bytes)
+        reread_bytes = self._reread_bytes(moved, sum(runs) - taken_banks - max(0, len(pools) - 2))
         for stream in (*moved, Stream(Use.STREAMED, reread_bytes, is_constant=False)):
             cycles = stream.size_bytes * self.route(stream).byte_cycles
             price += cycles * (TRAFFIC_WEIGHT if stream.is_constant else self.traffic_weight)
@@ -250,13 +260,13 @@ class StageWork:
             pools.append(_Pool(banks, double_wait, single_wait, fills > 1 or not is_constant))
         return pools
 
-    def _reread_bytes(self, moved: Sequence[Stream], free_bytes: int) -> int:
-        """If neither factor fits on chip, one is read again for each part of the other."""
+    def _reread_bytes(self, moved: Sequence[Stream], banks: int) -> int:
+        """If neither factor fits in `banks`, one is read again for each part of the other."""
         sizes = sorted(stream.size_bytes for stream in moved if stream.use in ARRAY_USES)
-        held_bytes = HELD_SHARE * free_bytes
-        if len(sizes) < 2 or sizes[0] <= held_bytes or not free_bytes:
-            return 0
         hardware = self.hardware
+        held_bytes = min(HELD_SHARE * banks, max(banks - 2, 0.5)) * hardware.bank_bytes
+        if len(sizes) < 2 or sizes[0] <= held_bytes or banks <= 0:
+            return 0
         sums = hardware.accumulator_kib * 1024 // (4 * ACCUMULATOR_BANKS)
         macs = self.matrix_cycles * hardware.rows * hardware.cols
         by_parts = (math.ceil(sizes[0] / held_bytes) - 1) * sizes[1]
