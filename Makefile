@@ -21,7 +21,7 @@ lint: $(VENV)/dev.stamp
 	$(BIN)/lint-imports
 
 verify: $(VENV)/dev.stamp
-	$(BIN)/python -m pytest -m verify --durations 10
+	$(BIN)/python -m pytest -m verify -n $(WORKERS) --dist loadfile --durations 10
 
 data: $(BIN)/python
 	$(BIN)/python tests/public_data.py

@@ -19,6 +19,7 @@ from diastole.dsa.knobs import SWITCHES
 from diastole.loop.advice import advise_study
 
 TINY = [model(name) for name in ("ic", "kws", "vww", "ad", "sww")]
+SMOL_LM2 = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ CASES = {
     "mobilenet": Case(["mobilenet-v2"], "ref16"),
     "ad-flash": Case([model("ad")], "mcu16", 0.52, {"system": "mcu-flash"}),
     "heat2d": Case(["heat2d"], "ref16"),
-    "attention": Case(["attention"], "ref16"),
+    "decoder": Case([SMOL_LM2], "ref16", 0.52, {"weights": "int4"}),
 }
 
 

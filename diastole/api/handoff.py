@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from diastole.api import File, Log, quiet
-from diastole.api.machines import Machine, load_hardware, load_process
+from diastole.api.machines import Machine, load_hardware
 from diastole.api.program_folders import hardware_files, program_folder
 from diastole.dsa.cost import devices
+from diastole.dsa.cost.technology_file import load_process
 from diastole.dsa.errors import install_command
 from diastole.rtl import names
 

@@ -7,9 +7,7 @@ from typing import TypeAlias
 
 from diastole.api import File
 from diastole.dsa import cost, hardware_file
-from diastole.dsa.cost import devices
-from diastole.dsa.cost.technology import Technology
-from diastole.dsa.cost.technology_file import load_technology
+from diastole.dsa.cost.technology_file import load_process
 from diastole.dsa.errors import UserError, suggestion
 from diastole.dsa.files import write_atomic
 from diastole.dsa.hardware import PRESETS, Hardware
@@ -40,11 +38,6 @@ def load_hardware(source: Machine = None, /, **knobs: float) -> Hardware:
 def save_hardware(hardware: Hardware, path: File) -> None:
     """Write the TOML file that `load_hardware` and `--hw` read."""
     write_atomic(path, hardware_file.format_hardware(hardware))
-
-
-def load_process(technology: File | None, device: str | None) -> Technology:
-    """The technology that is named, or else that of the FPGA `device`, or else the default."""
-    return load_technology(technology or (devices.device(device).name if device else None))
 
 
 def on_system(

@@ -13,7 +13,7 @@ from diastole.api import File, Log, destinations, quiet, soc, tensors
 from diastole.api.compiling import Source, compile, refuse_importing
 from diastole.api.executable import Executable
 from diastole.api.job import Job, Session
-from diastole.api.machines import Machine, load_process, on_system
+from diastole.api.machines import Machine, on_system
 from diastole.api.summary import summarize
 from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.host import Array
@@ -27,6 +27,7 @@ from diastole.dsa import bundle, cost
 from diastole.dsa.cost import devices
 from diastole.dsa.cost.events import count_events
 from diastole.dsa.cost.technology import Technology
+from diastole.dsa.cost.technology_file import load_process
 from diastole.dsa.errors import UserError, install_command, suggestion
 from diastole.dsa.files import write_atomic
 from diastole.dsa.hardware import Hardware

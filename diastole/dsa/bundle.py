@@ -1,6 +1,7 @@
 """A compiled program as a folder: its image, its constants and a manifest that vouches for both."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 from pathlib import Path
@@ -42,7 +43,7 @@ def files(program: Program, extra: Any = None) -> dict[str, bytes]:
         "outputs": [dataclasses.asdict(slot) for slot in program.outputs],
         "layer_names": program.layer_names,
         "layer_starts": program.layer_starts,
-        "weight_densities": program.weight_densities,
+        "weight_densities": program.weight_densities(),
         "files": {name: _sha256(data) for name, data in contents.items()},
         "extra": extra,
     }
@@ -78,7 +79,7 @@ def load(folder: Path, hardware: Hardware | None = None) -> tuple[Program, Any]:
         tuple(body["layer_names"]),
         tuple(body["layer_starts"]),
         decode(_read_file(folder, SETUP, body), own) if SETUP in body["files"] else (),
-        tuple(body.get("weight_densities", ())),
+        functools.partial(tuple, body.get("weight_densities", ())),
     )
     return program, body["extra"]
 

@@ -56,7 +56,7 @@ class Program:
     It may load constants and write the workspace. The workspace and the on-chip memories keep
     their contents from it to the first run, and from each run to the next.
     """
-    weight_densities: tuple[float, ...] = ()
+    weight_densities: Callable[[], tuple[float, ...]] = tuple
     """For each layer, the share of its MACs whose weight is not zero. Empty if none is known."""
 
     @cached_property

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diastole.dsa import cost
-from diastole.dsa.cost.devices import Device
+from diastole.dsa.cost.devices import Device, Resources
 from diastole.dsa.cost.technology import Technology
 from diastole.dsa.errors import UserError
 from diastole.dsa.system_file import SystemFile
@@ -81,12 +81,12 @@ class Gate:
             if allowed and value > allowed:
                 reason = f"its {kind} is {value:.4g}{unit}, limit {allowed:g}{unit}"
                 return Refusal(kind, reason, value / allowed)
-        if self.device and (short := cost.shortages(hardware, self.device, self.technology)):
-            reason = f"it does not fit {self.device.name}: {'; '.join(short)}"
-            return Refusal("device", reason, trial.area_mm2)
-        if self.device and self.limits_wiring:
-            needed = cost.resources(hardware, self.technology)
-            if excess := self.device.wiring_excess(hardware, needed):
+        if self.device:
+            needed = Resources(**{name: round(count) for name, count in trial.resources.items()})
+            if short := self.device.shortages(needed):
+                reason = f"it does not fit {self.device.name}: {'; '.join(short)}"
+                return Refusal("device", reason, trial.area_mm2)
+            if self.limits_wiring and (excess := self.device.wiring_excess(hardware, needed)):
                 reason = f"it may not route on {self.device.name}: {excess}"
                 return Refusal("device", reason, trial.area_mm2)
         return None

@@ -15,8 +15,9 @@ from diastole.compiler.dsl.ranges import tensor_bounds
 from diastole.compiler.dsl.workload import Workload
 from diastole.compiler.importers.load import load_workload
 from diastole.compiler.layers import inspect_workload
+from diastole.dsa.cost import fabric_for
 from diastole.dsa.cost.devices import device
-from diastole.dsa.cost.technology_file import load_technology
+from diastole.dsa.cost.technology_file import load_process
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
 from diastole.dsa.system_file import SystemFile, apply_system, load_system
@@ -48,7 +49,9 @@ class Problem:
 
 def load_problem(study: Study) -> Problem:
     part = device(study.device) if study.device else None
-    technology = load_technology(study.technology or (part.name if part else None))
+    technology = load_process(study.technology, study.device)
+    if part:
+        fabric_for(part, technology)
     system = load_system(study.system) if study.system else None
     shares_chip = len(study.entries) > 1
     basis = technology.fingerprint, study.clock_mhz, repr(system), versions.compiler_version()

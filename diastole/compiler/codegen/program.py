@@ -1,5 +1,6 @@
 """Putting scheduled stages together into a program."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -128,7 +129,8 @@ class _ProgramBuilder(_Builder):
         plain = PlainTransfers(setup, self.memory)
         plain.emit_setup(outline.graph.persistent, on_chip, self.preloads.setup)
         program = self.finish(inputs, outputs, self.layers)
-        program = replace(program, weight_densities=weight_densities(outline, program.layer_names))
+        densities = functools.partial(weight_densities, outline, program.layer_names)
+        program = replace(program, weight_densities=densities)
         if setup.instructions:
             return replace(program, setup=(*setup.instructions, isa.Halt()))
         return program

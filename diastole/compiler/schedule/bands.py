@@ -64,9 +64,11 @@ class Group(NamedTuple):
         """A band's size is a multiple of this, so that every window moves by whole steps."""
         return math.lcm(*(window.rate.denominator for window in self.windows))
 
-    def allows(self, size: int) -> bool:
+    def allows(self, size: int, staggered: bool = False) -> bool:
+        if not 0 < size < self.extent or size % self.granule:
+            return False
         fits = self.may_overrun or self.extent % size == 0
-        return 0 < size < self.extent and size % self.granule == 0 and fits
+        return fits and not (staggered and self.count(size) % 2)
 
     def count(self, size: int) -> int:
         return -(-self.extent // size)
@@ -198,12 +200,11 @@ def named_banding(outline: Outline, bands: Bands) -> Banding:
             raise UserError(f"{where}: there is no stage {name!r}. {suggestion(name, numbers)}")
     for group in groups_ending_at(outline, numbers[bands.last]):
         if group.stages.start == numbers[bands.first]:
-            if bands.size > 0 and group.allows(bands.size):
-                if bands.staggered and (count := group.count(bands.size)) % 2:
-                    raise UserError(
-                        f"{where} are staggered, which takes an even number, not {count}."
-                    )
+            if group.allows(bands.size, bands.staggered):
                 return Banding(group, bands.size, bands.staggered)
+            if group.allows(bands.size):
+                count = group.count(bands.size)
+                raise UserError(f"{where} are staggered, which takes an even number, not {count}.")
             divides = "" if group.may_overrun else " that divides it"
             raise UserError(
                 f"{where} have size {bands.size}. It must be a multiple of {group.granule} below "

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from diastole.compiler.nest.nest import Loop, Use
+from diastole.compiler.nest.nest import Filter, Loop, Use
 from diastole.compiler.schedule.plan import DOUBLE, SHARED, SINGLE, Planner, Schedule
 from diastole.compiler.schedule.pools import MIRRORED
 from diastole.dsa.errors import UserError
@@ -156,7 +156,8 @@ class Choices:
         for operand in self.nest.operands:
             elements = math.prod(self.planner.extents[loop] for loop in operand.loops)
             size = operand.size_bytes(elements)
-            small = operand.use is Use.VECTOR and elements < every and size <= left
+            are_taps = operand.use is Use.STATIONARY and isinstance(self.nest.kind, Filter)
+            small = (operand.use is Use.VECTOR or are_taps) and elements < every and size <= left
             keep.append(self.orders[0][0] if small else None)
             if small:
                 left -= size
@@ -171,6 +172,8 @@ class Choices:
             if operand.use in (Use.STREAMED, Use.STATIONARY) and number in self.planner.moved:
                 reused = [not operand.strides[loop] for loop in order]
                 starts = [n for n, free in enumerate(reused) if free and not (n and reused[n - 1])]
+                if isinstance(self.nest.kind, Filter) and operand.use is Use.STATIONARY:
+                    starts = [0]  # A filter's weights are few, so all of them may stay.
                 options.append([None, *(order[n] for n in starts)])
             else:
                 options.append([None if now[number] is None else order[0]])

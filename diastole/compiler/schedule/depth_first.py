@@ -230,11 +230,7 @@ class _Pricing:
             -(-group.extent // (count * granule)) * granule
             for count in range(least, least + COUNTS_TRIED)
         )
-        allowed = [
-            size
-            for size in even
-            if group.allows(size) and not (self.staggered and group.count(size) % 2)
-        ]
+        allowed = [size for size in even if group.allows(size, self.staggered)]
         return allowed and [allowed[0], min(allowed, key=lambda size: group.count(size) * size)]
 
     def _cost(self, size: int, banks: int, staying: Collection[ir.Tensor]) -> _Cost:

@@ -89,7 +89,7 @@ def count_events(program: Program) -> ProgramEvents:
         fetched = _fetched_pages(instructions, hardware)
         ends = (*program.layer_starts[1:], len(instructions))
         each = _count(instructions, hardware)
-        densities = program.weight_densities or (1,) * len(ends)
+        densities = program.weight_densities() or (1,) * len(ends)
         sums = (
             _sum([*each[start:end], _fetch(fetched[start:end], hardware)])
             for start, end in zip(program.layer_starts, ends, strict=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 import tomli_w
 
-from diastole.dsa.cost.devices import BOARDS, DEVICES, SOC_PERIOD_NS
+from diastole.dsa.cost.devices import BOARDS, DEVICES, SOC_PERIOD_NS, device
 from diastole.dsa.cost.formula import AREAS, CONSTANT, COUNTS, VARIABLES, Formula, factors
 from diastole.dsa.cost.macros import Macro
 from diastole.dsa.cost.technology import FEATURES, LOGIC_BLOCKS, EnergyCosts, Fabric, Technology
@@ -43,6 +43,11 @@ _ENERGY_NUMBERS = ("external_byte_pj", "leakage_mw_per_mm2", "idle_clock_fractio
 def shipped_names() -> list[str]:
     """The technologies that come with the package."""
     return sorted(path.stem for path in SHIPPED.glob("*.toml"))
+
+
+def load_process(technology: str | os.PathLike[str] | None, part: str | None) -> Technology:
+    """The technology that is named, or else that of the FPGA `part`, or else the default."""
+    return load_technology(technology or (device(part).name if part else None))
 
 
 def load_technology(source: str | os.PathLike[str] | None = None) -> Technology:

@@ -118,14 +118,15 @@ class Walk:
         # The surrogate knows little of another datapath until it has seen a good design on it.
         probes = [self._likeliest(start) for start in fitted]
         # Nor does it know which banks suit the macros, where area is too short for any others.
-        leaders = []
-        for probe in probes:
-            others = self._pool.admitted(self._pool.space.traded(probe))
-            alike = [probe, *(p for p in others if self._datapath(p) == self._datapath(probe))]
-            self._try(alike)
-            if scored := [place for place in alike if place in self._standings]:
-                leaders.append(min(scored, key=self._standings.__getitem__))
+        groups = [[probe, *self._with_other_banks(probe)] for probe in probes]
+        self._try(list(itertools.chain(*groups)))
+        scored = ([place for place in group if place in self._standings] for group in groups)
+        leaders = [min(group, key=self._standings.__getitem__) for group in scored if group]
         return sorted(leaders, key=self._standings.__getitem__)[:RESTARTS]
+
+    def _with_other_banks(self, place: Place) -> list[Place]:
+        others = self._pool.admitted(self._pool.space.traded(place))
+        return [other for other in others if self._datapath(other) == self._datapath(place)]
 
     def _likeliest(self, start: Place) -> Place:
         """The design within the limits that is predicted best on the datapath of `start`."""
