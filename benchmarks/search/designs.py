@@ -34,11 +34,8 @@ class Case:
 CASES = {
     "tiny-half": Case(TINY, "mcu16", 0.52),
     "tiny": Case(TINY, "mcu16"),
-    "tiny-flash": Case(TINY, "mcu16", 0.52, {"system": "mcu-flash", "max_macs": 256}),
     "mobilenet-256": Case(["mobilenet-v2"], "ref16", 0.7, {"max_macs": 256}),
     "mobilenet": Case(["mobilenet-v2"], "ref16"),
-    "ad-flash": Case([model("ad")], "mcu16", 0.52, {"system": "mcu-flash"}),
-    "heat2d": Case(["heat2d"], "ref16"),
     "decoder": Case([SMOL_LM2], "ref16", 0.52, {"weights": "int4"}),
 }
 
@@ -71,11 +68,12 @@ def compare(case, best):
     """The recommendation without pruning, and its preset, at the same effort."""
 
     def total(hardware, **how):
+        how["weights"] = case.settings.get("weights")
         runs = [diastole.simulate(w, hardware, effort=best.effort, **how) for w in case.workloads]
         return sum(run.cycles for run in runs), sum(run.energy.total_uj for run in runs)
 
     unpruned, _ = total(best.hardware, options=diastole.Options(prune=False))
-    cycles, energy_uj = total(case.preset, system=case.settings.get("system"))
+    cycles, energy_uj = total(case.preset)
     print(
         f"  by workload: {[score.cycles for score in best.workloads]}; without pruning "
         f"{unpruned:,}; {case.preset} takes {cycles:,} cycles, and this design "

@@ -1,6 +1,7 @@
 """Choosing which stages run band by band, and how large the bands are."""
 
 import bisect
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -33,11 +34,11 @@ LEAST_GAIN = 0.005
 """The guess is rough, so bands must promise this much."""
 EXPOSED_SHARE = 0.25
 """Of the transfers that bands add: constants for each band, and tensors that make way for them."""
-BUS_WEIGHTS = (0.32, 0.2, 0.1, 0.0)
+BUS_WEIGHTS = (0.32, 0.2, 0.1)
 """How many cycles may go for each that the bus saves. The first within the limits is taken."""
 MOST_SLOWDOWN = 0.02
 LEAST_SAVING = 0.2
-"""Bands may slow a program down, by so much at most, only to save this share of its traffic."""
+"""Bands may be slower than the fastest way, by so much, only to save this share of traffic."""
 STAGGERED_COUNTS = (4, 8, 16, 32)
 """Staggered bands are also priced in about these numbers, since the first overlaps nothing."""
 HIDDEN_SHARE = 0.9
@@ -99,22 +100,30 @@ def with_bands(
         stream.size_bytes for work in whole.work for stream in work.streams if stream.is_constant
     )
 
-    def pays(after: _Cost) -> bool:
-        saving = before.bus_cycles - after.bus_cycles
-        saves_much = saving >= LEAST_SAVING * (before.bus_cycles + constant_cycles)
-        return after.cycles < before.cycles * (1 + MOST_SLOWDOWN if saves_much else 1)
-
-    choices = [_best_choice(whole, options, weight) for weight in BUS_WEIGHTS if any(options)]
-    for choice in dict.fromkeys(choices):
-        if choice.groups and choice.cost.cycles < choices[-1].cost.cycles * (1 + MOST_SLOWDOWN):
-            # Tensors beside a group may find other places, so only placing them all tells.
-            try:
+    @functools.cache
+    def placed(choice: _Choice) -> tuple[Residency, _Cost]:
+        """Tensors beside a group may find other places, so only placing them all tells."""
+        # A tensor that a schedule keeps on chip may no longer fit.
+        with contextlib.suppress(StageError):
+            if choice.groups and choice.cost.cycles < before.cycles * (1 + 3 * MOST_SLOWDOWN):
                 banded = place(in_bands(whole.outline, choice.groups))
-            except StageError:  # A tensor that a schedule keeps on chip no longer fits.
-                continue
-            if pays(_program_cost(banded).plus(_Cost(-choice.cost.hidden_cycles))):
-                return banded
-    return whole
+                return banded, _program_cost(banded).plus(_Cost(-choice.cost.hidden_cycles))
+        return whole, before
+
+    if not any(options):
+        return whole
+    fastest, least = placed(_best_choice(whole, options, bus_weight=0))
+    if least.cycles >= before.cycles:
+        fastest, least = whole, before
+    for bus_weight in BUS_WEIGHTS:
+        banded, cost = placed(_best_choice(whole, options, bus_weight))
+        saving = before.bus_cycles - cost.bus_cycles
+        saves_much = saving >= LEAST_SAVING * (before.bus_cycles + constant_cycles)
+        if banded is not whole and cost.cycles < (
+            least.cycles * (1 + MOST_SLOWDOWN) if saves_much else least.cycles
+        ):
+            return banded
+    return fastest
 
 
 def _options(
