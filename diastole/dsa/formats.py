@@ -13,7 +13,7 @@ import types
 import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
 from diastole.dsa import isa
@@ -93,7 +93,11 @@ class Paging:
 
 def opcodes(hardware: Hardware) -> dict[type[isa.Instruction], int]:
     """The instructions that `hardware` has."""
-    absent = [kind for kind, knob in isa.OPCODE_KNOBS.items() if knob not in hardware.features]
+    return _opcodes(hardware.features)
+
+
+def _opcodes(features: tuple[str, ...]) -> dict[type[isa.Instruction], int]:
+    absent = [kind for kind, knob in isa.OPCODE_KNOBS.items() if knob not in features]
     return {kind: opcode for kind, opcode in isa.OPCODES.items() if kind not in absent}
 
 
@@ -114,10 +118,16 @@ def instruction_format(kind: type[isa.Instruction], hardware: Hardware) -> Forma
 
 def slot_words(engine: isa.Engine, hardware: Hardware) -> int:
     """The size of one entry of an engine's queue: its longest instruction."""
-    kinds = (kind for kind in opcodes(hardware) if isa.ENGINES.get(kind) is engine)
-    return max(instruction_format(kind, hardware).words for kind in kinds)
+    return _slot_words(engine, hardware.address_bits, hardware.features)
 
 
+@cache
+def _slot_words(engine: isa.Engine, address_bits: int, features: tuple[str, ...]) -> int:
+    own = (opcode for kind, opcode in _opcodes(features).items() if isa.ENGINES.get(kind) is engine)
+    return max(_lay_out(opcode, address_bits, features).words for opcode in own)
+
+
+@lru_cache(maxsize=64)
 def paging(hardware: Hardware) -> Paging:
     """The pages of `hardware`'s instruction buffer."""
     words = hardware.instruction_kib * 1024 // WORD_BYTES

@@ -59,17 +59,20 @@ def instruction_sram(hardware: Hardware) -> Sram:
     return Sram("instructions", 1, hardware.instruction_kib * 8192 // bits, bits, 2, beat_bits)
 
 
+def _queue_words(engine: Engine, hardware: Hardware) -> int:
+    return hardware.queue_depth * slot_words(engine, hardware)
+
+
 def queue_sram(engine: Engine, hardware: Hardware) -> Sram:
-    words = hardware.queue_depth * slot_words(engine, hardware)
+    words = _queue_words(engine, hardware)
     ports = 1 if hardware.single_port_queues else 2
     return Sram(f"{engine.name.lower()}_queue", 1, words, WORD_BITS, ports, WORD_BITS)
 
 
 def queue_is_registers(engine: Engine, hardware: Hardware) -> bool:
     """Whether the queue is so short that gated flip-flops are smaller than any macro."""
-    queue = queue_sram(engine, hardware)
     lean = hardware.clock_gating and hardware.single_port_queues
-    return lean and queue.words * queue.bits <= MOST_REGISTER_QUEUE_BITS
+    return lean and _queue_words(engine, hardware) * WORD_BITS <= MOST_REGISTER_QUEUE_BITS
 
 
 def memories(hardware: Hardware) -> tuple[Sram, ...]:

@@ -320,4 +320,5 @@ def _trades(
 def _worth(features: Sequence[Step], objectives: Sequence[str]) -> Iterator[str]:
     for step in features:
         broken = f", and breaks the limit on {_listed(step.breaks)}" if step.breaks else ""
-        yield f"Leaving out {step.knob} changes {step.effects(objectives)}{broken}."
+        knobs = _listed([step.knob, *step.along])
+        yield f"Leaving out {knobs} changes {step.effects(objectives)}{broken}."

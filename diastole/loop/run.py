@@ -9,6 +9,7 @@ import numpy as np
 from diastole.dsa.errors import UserError
 from diastole.dsa.knobs import INTERFACE_KNOBS
 from diastole.loop import versions
+from diastole.loop.design import Design
 from diastole.loop.ledger import Ledger
 from diastole.loop.pool import Pool
 from diastole.loop.records import Crash, Measurement, Outcome, Request, Setup, Survey, Trial
@@ -194,11 +195,8 @@ class Run:
         scored = {self._places[point.index] for point in summary.points}
         unscored = set(pool.admitted(around)) - scored
         self._survey.neighbours = [pool[place] for place in around if place not in unscored]
-        features = (name for name in winner.hardware.features if name not in INTERFACE_KNOBS)
-        priced = []
-        for name in features:
-            with contextlib.suppress(UserError):  # Another of its features needs this one.
-                priced.append(pool.gate.price(winner.design.replace(**{name: False})))
+        features = [name for name in winner.hardware.features if name not in INTERFACE_KNOBS]
+        priced = (pool.gate.price(_without(winner.design, name, features)) for name in features)
         self._survey.ablations = [trial for trial in priced if isinstance(trial, Trial)]
         trials = [*self._survey.neighbours, *self._survey.ablations]
         self._complete("advise", [summary.requests(trial, self._setup.effort) for trial in trials])
@@ -267,6 +265,14 @@ class Run:
             workload = next(w for w in self._setup.workloads if request.workload_key in w.keys)
             command = reproducing_command(self._setup, workload, request)
             self._reporter.say(f"{workload.name} failed: {error}\nReproduce it with: {command}")
+
+
+def _without(design: Design, feature: str, features: Sequence[str]) -> Design:
+    """The design without a feature, and without the one of `features` that needs it, if any."""
+    for other in (feature, *features):
+        with contextlib.suppress(UserError):
+            return design.replace(**{feature: False, other: False})
+    return design.replace(**dict.fromkeys(features, False))
 
 
 def _terms(setup: Setup) -> object:

@@ -56,6 +56,7 @@ DEFAULT_VARY: Mapping[str, tuple[Value, ...]] = {
 """A study leaves out those that it fixes, has no price for, or could not use."""
 _PORTS = ("rows", "cols", "bus_bytes")
 """`window_bytes=2x` is twice the widest of these."""
+_MEMORIES = ("scratchpad_kib", "banks", "accumulator_kib")
 _FOLLOWERS = ("banks", "vector_lanes", "window_bytes")
 """These have defaults that follow other knobs, so they are the first to make way for a step."""
 
@@ -188,6 +189,21 @@ class Space:
         )
         mended = (each if self.legal_design(each) else self._mended(each, place) for each in found)
         return [each for each in dict.fromkeys(mended) if each]
+
+    def with_other_memories(self, place: Place) -> list[Place]:
+        """The legal places with any accumulator, and any number of banks of a power of two."""
+        choices = (
+            range(len(values)) if name in _MEMORIES else [index]
+            for (name, values), index in zip(self.vary.items(), place, strict=True)
+        )
+        base = self.base.hardware.knobs()
+
+        def has_whole_banks(other: Place) -> bool:
+            sizes = base | {n: self.vary[n][i] for n, i in zip(self.vary, other, strict=True)}
+            bank_kib, rest = divmod(int(sizes["scratchpad_kib"]), int(sizes["banks"]))
+            return not rest and bank_kib.bit_count() == 1
+
+        return list(filter(self.legal_design, filter(has_whole_banks, itertools.product(*choices))))
 
     def _paired(self, place: Place, first: str, second: str, power: int) -> Iterator[Place]:
         """Each other value of `first`, with `second` changed by the same ratio to this `power`."""

@@ -1,6 +1,7 @@
 """Stepping on from the winner, and the advice that comes of it."""
 
 import math
+import operator
 from dataclasses import replace
 
 import pytest
@@ -82,10 +83,12 @@ def test_each_feature_of_the_recommendation_is_scored_without_it(run):
     assert "single_port_accumulator" in " ".join(sentences(result))
 
 
-def test_a_feature_that_another_needs_is_not_taken_away(run):
+def test_a_feature_that_another_needs_goes_with_it(run):
     decoder = Hardware(int4_weights=True, second_shadow=True, vector_lanes=8)
     result = run(study(hardware=decoder, vary={"rows": (4, 8)}))
-    assert [each.knob for each in advise_study(result).features] == ["second_shadow"]
+    features = [(each.knob, each.along) for each in advise_study(result).features]
+    assert features == [("int4_weights", {"second_shadow": False}), ("second_shadow", {})]
+    assert "Leaving out int4_weights and second_shadow" in " ".join(advise_study(result).findings)
 
 
 @pytest.mark.parametrize("strategy", ["bayes", "neural"])
@@ -132,3 +135,19 @@ def test_an_array_changes_its_shape_at_one_size():
     found = (space.design(place).hardware for place in space.traded((1, 1, 1)))
     shapes = [(each.rows, each.cols, each.vector_lanes) for each in found]
     assert shapes == [(4, 16, 8), (16, 4, 4)]
+
+
+def test_the_winners_area_is_also_shared_out_among_its_memories_in_other_ways(run):
+    vary = {"scratchpad_kib": (16, 32, 64, 128, 256), "banks": (4, 8, 16)}
+    vary["accumulator_kib"] = (4, 16, 64)
+    asked = study(vary=vary, budget=2, max_steps=200, limits=Limits(max_area_mm2=20))
+    truth, result = run(asked, "truth", command=sweep), run(asked)
+
+    def sizes(points):
+        machines = [point.hardware for point in points if point.feasible]
+        return {(each.bank_bytes, each.banks, each.accumulator_kib) for each in machines}
+
+    every = sizes(truth.points)
+    largest = {a for a in every if not any(a != b and all(map(operator.le, a, b)) for b in every)}
+    assert len(largest) > 1
+    assert largest <= sizes(result.at_effort(0))

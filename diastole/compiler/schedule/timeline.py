@@ -48,6 +48,11 @@ class Load(NamedTuple):
     holds_up: bool
     """That segment uses its banks, and so waits for it."""
     arrival: float
+    number: int
+    """Of its bundle."""
+
+
+_PLACE = operator.attrgetter("number", "mask")
 
 
 class _Plan(NamedTuple):
@@ -81,13 +86,14 @@ class _Search:
     def __init__(self, residency: Residency, bundles: Sequence[Bundle], width: int) -> None:
         self.residency, self.bundles, self.width = residency, bundles, width
         self.segments, self.routes = residency.outline.segments, routes(residency.hardware)
+        self.is_slow = self.routes.has_slow_constants
         self._cycles: dict[object, float] = {}
         self._tensors: dict[tuple[int, int], list[tuple[int, int]]] = {}
         numbers = range(len(self.segments))
         self.every_bank = (1 << residency.hardware.banks) - 1
         self.left_to_bus: list[list[User]] = [[] for _ in numbers]
         """The time to load these is on the bus's clock, so the engines' must not count it too."""
-        for bundle in bundles if self.routes.has_slow_constants else ():
+        for bundle in bundles if self.is_slow else ():
             if not is_small(bundle.size_bytes, residency.hardware):
                 self.left_to_bus[bundle.segment] += bundle.users
         self.least_cycles = [self._segment_cycles(number, (), 0, ideal=True) for number in numbers]
@@ -149,7 +155,7 @@ class _Search:
         idle_until = plan.clock + self.least_cycles[segment] - self.input_cycles[segment]
         if self.streams_input[segment] and self.segments[segment].iterations == 1:
             in_time = max(plan.bus, plan.clock) + self._load_cycles(bundle) <= idle_until
-            return in_time and self.routes.has_slow_constants
+            return in_time and self.is_slow
         return bundle.segment == segment + 1 or plan.bus < idle_until
 
     def _input_cycles(self, segment: int) -> float:
@@ -168,6 +174,7 @@ class _Search:
             yield plan._replace(streamed=(*plan.streamed, bundle), price=price)
         used = self._used_banks(segment, plan.waiting)
         issued = [load for load in plan.waiting if load.issuer == segment]
+        load_cycles = self._load_cycles(bundle)
         for address in itertools.islice(self._addresses(segment, plan, bundle), MOST_ADDRESSES):
             mask = residency.mask(address, bundle.size_bytes)
             holds_up = bundle.segment == segment or bool(mask & used)
@@ -178,9 +185,10 @@ class _Search:
                 for load in issued
             )
             own_cycles = 0 if joins else self.routes.instruction_cycles
-            bus = max(plan.bus, plan.clock) + self._load_cycles(bundle) + own_cycles
-            load = Load(bundle, address, mask, segment, holds_up, bus + route.trip_cycles)
-            price = plan.price + TRAFFIC_WEIGHT * self._load_cycles(bundle) + own_cycles
+            bus = max(plan.bus, plan.clock) + load_cycles + own_cycles
+            arrival = bus + route.trip_cycles
+            load = Load(bundle, address, mask, segment, holds_up, arrival, plan.decided - 1)
+            price = plan.price + TRAFFIC_WEIGHT * load_cycles + own_cycles
             if holds_up and plan.streamed and plan.streamed[0].segment == segment:
                 price += BLOCKED_TRIPS * route.trip_cycles
             yield plan._replace(waiting=(*plan.waiting, load), bus=bus, price=price)
@@ -212,8 +220,9 @@ class _Search:
     def _used_banks(self, segment: int, waiting: Sequence[Load]) -> int:
         banks = self.tensor_banks[segment]
         for load in waiting:
-            if load.bundle.segment == segment:
-                banks |= load.mask
+            if load.bundle.segment > segment:
+                break
+            banks |= load.mask
         return banks
 
     def _segment_cycles(
@@ -223,8 +232,8 @@ class _Search:
 
         If `ideal`, its other small constants count as loaded ahead to good places.
         """
-        key = segment, taken, ideal, *[(id(load.bundle), load.mask) for load in own]
-        if key not in self._cycles:
+        key = segment, taken, ideal, *map(_PLACE, own)
+        if (cycles := self._cycles.get(key)) is None:
             residency, cycles = self.residency, 0.0
             masks = {stage: list(residency.masks[stage]) for stage in self.segments[segment].stages}
             for stage, operand, _ in self.left_to_bus[segment] if ideal else ():
@@ -237,7 +246,7 @@ class _Search:
                 once = residency.work[stage].cycles(operands, runs, ideal)
                 cycles += residency.outline.repetitions[stage] * once
             self._cycles[key] = cycles
-        return self._cycles[key]
+        return cycles
 
     def _start(self, segment: int, plan: _Plan) -> float:
         used = self._used_banks(segment, plan.waiting)
@@ -298,7 +307,7 @@ class _Search:
                 place -= 1
                 taken, used = taken | waiting[place].mask, used | waiting[place].mask
             own = waiting[place:stop]
-            ideal = later > segment or not is_settled or self.routes.has_slow_constants
+            ideal = later > segment or not is_settled or self.is_slow
             cycles = self._segment_cycles(later, own, taken, ideal=ideal)
             extra_cycles += cycles - self.least_cycles[later]
             if used == self.every_bank:

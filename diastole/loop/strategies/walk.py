@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from diastole.loop.pareto import Floats
+from diastole.loop.pareto import Floats, nondominated
 from diastole.loop.pool import Pool
 from diastole.loop.records import Setup
 from diastole.loop.scores import Scores
@@ -98,7 +98,8 @@ class Walk:
                     if self._datapath(self._best()) != datapath:
                         continue
                 settled = self._best()
-                self._try(self._pool.admitted(self._around([settled])))
+                near = self._pool.admitted(self._around([settled]))
+                self._try(list(dict.fromkeys([*near, *self._largest_memories(settled)])))
                 self._descend(self._best())
             return True
         return False
@@ -127,6 +128,19 @@ class Walk:
     def _with_other_banks(self, place: Place) -> list[Place]:
         others = self._pool.admitted(self._pool.space.traded(place))
         return [other for other in others if self._datapath(other) == self._datapath(place)]
+
+    def _largest_memories(self, place: Place) -> list[Place]:
+        """Each way to spend all that a limit leaves on larger banks, more banks or accumulator.
+
+        Macros come in few sizes, so these lie many steps apart, with poor designs between them.
+        """
+        others = self._pool.space.with_other_memories(place)
+        admitted = self._pool.admitted(others)
+        if len(admitted) in (0, len(others)):
+            return []
+        machines = [self._pool[other].design.hardware for other in admitted]
+        sizes = np.array([(h.bank_bytes, h.banks, h.accumulator_kib) for h in machines], float)
+        return list(itertools.compress(admitted, nondominated(-sizes)))
 
     def _likeliest(self, start: Place) -> Place:
         """The design within the limits that is predicted best on the datapath of `start`."""
