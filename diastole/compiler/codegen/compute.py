@@ -164,12 +164,9 @@ def _vector(tile: Tile, step: VectorStep, part: range, by_rows: bool) -> isa.Vec
         if isinstance(location, Slot):
             storage, place, (_, along, row_stride) = tile.slots[location.number]
             strides = [row_stride if unit > lanes else along[loop] for loop, unit in steps]
-            skipped = part.start // cols * row_stride
-            if location.second_half and not written:
-                skipped = 2 * len(part)
-            place = (
-                dataclasses.replace(place, address=place.address + skipped) if skipped else place
-            )
+            past_first_half = 2 * len(part) if location.second_half and not written else 0
+            if skipped := part.start // cols * row_stride + past_first_half:
+                place = dataclasses.replace(place, address=place.address + skipped)
         else:
             storage = _STORAGE_BY_BITS[nest.operands[location.operand].bits]
             place, along = tile.place(shifted(location, start) if written else location)

@@ -119,9 +119,8 @@ def with_bands(
         banded, cost = placed(_best_choice(whole, options, bus_weight))
         saving = before.bus_cycles - cost.bus_cycles
         saves_much = saving >= LEAST_SAVING * (before.bus_cycles + constant_cycles)
-        if banded is not whole and cost.cycles < (
-            least.cycles * (1 + MOST_SLOWDOWN) if saves_much else least.cycles
-        ):
+        limit = least.cycles * (1 + MOST_SLOWDOWN if saves_much else 1)
+        if banded is not whole and cost.cycles < limit:
             return banded
     return fastest
 

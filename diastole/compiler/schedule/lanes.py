@@ -14,6 +14,7 @@ MOVE_OVERHEAD_CYCLES = _FILL_CYCLES + latency.FINISH_CYCLES + 1
 """What a transposition or the merging of a partial result takes beside its steps."""
 PASS_OVERHEAD_CYCLES = MOVE_OVERHEAD_CYCLES + latency.VECTOR_WRITE_CYCLES + latency.HANDOVER_CYCLES
 """The same for a pass of a nest, up to the start of what waits for it."""
+_SLOT_BYTES, _HALF_BYTES = 4, 2
 
 
 class _Read(NamedTuple):
@@ -80,7 +81,10 @@ class LaneWork:
             loops = operand.loops
             size_bytes = operand.size_bytes(lanes if self.nest.lane in loops else 1)
         else:
-            loops, size_bytes = location.loops, (2 if location.second_half else 4) * lanes
+            loops, size_bytes = (
+                location.loops,
+                lanes * (_HALF_BYTES if location.second_half else _SLOT_BYTES),
+            )
         loop_mask = sum(1 << loop for loop in loops)
         if isinstance(location, Slot) and not (spill or location.second_half):
             return _Read(loop_mask, windows=0, vectors=1)

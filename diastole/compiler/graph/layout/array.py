@@ -142,7 +142,9 @@ def orientations(datapath: Datapath, stage: Stage, stationary: str) -> Iterator[
             copies += copy_cycles(datapath, stage, w, lane, keep_guards=False)
         width = points(column_chain(datapath, stage, lane, astray))
         passes = every / streamed * steps(width, cols) / width
-        beside = halves.fitting_side_by_side(datapath, stage, width) if lane else None
+        beside = (
+            halves.fitting_side_by_side(datapath, stage, width) if lane and not astray else None
+        )
         for depth, per_element, more in depths:
             cycles = passes * per_element * max(streamed, rows)
             vector = after * steps(width, lanes) / width

@@ -34,7 +34,7 @@ def fitting_side_by_side(datapath: Datapath, stage: Stage, width: int) -> ir.Axi
     """The axis of the halves, if `width` columns for each fit the lanes, and their sums int16."""
     halves = _halves(datapath, stage) if 2 * width <= datapath.lanes else None
     _, w = contraction.operands(stage)
-    if halves is None or points(w.axes) > MOST_WEIGHTS:
+    if halves is None or points({*w.axes, *stage.reduced}) > MOST_WEIGHTS:
         return None
     taps = [axis for axis in stage.reduced if axis is not halves]
     filters = [axis for axis in w.axes if axis not in stage.reduced]

@@ -136,9 +136,8 @@ class _Planner:
         """The values of the stationary operand, if the array can take it in four bits."""
         _, w = contraction.operands(stage)
         packable = (w.packable or w.packable_by_step) and not choice.halves
-        narrow = (
-            self.datapath.int4_weights and packable and {choice.lane, choice.across} <= {*w.axes}
-        )
+        fills_tiles = choice.lane in w.axes and choice.across in w.axes
+        narrow = self.datapath.int4_weights and packable and fills_tiles
         return (palette_of(w) or ()) if narrow else ()
 
     def _with_narrow_weights(self, choice: Choice) -> Choice:
