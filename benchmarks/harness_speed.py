@@ -13,10 +13,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+from diastole.api.job import export_job
 from diastole.compiler.importers.load import load_workload
 from diastole.compiler.pipeline import compile_workload
 from diastole.dsa.hardware import PRESETS
-from diastole.sim.handoff.export import export
+from diastole.sim.handoff.export import export_files
 from diastole.sim.verilator import build, toolchain
 from diastole.sim.verilator.harness import Job, run_many
 
@@ -40,8 +41,11 @@ def main(name: str = "resnet8") -> None:
     harness_hz = cycles / (children_seconds() - before)
 
     with tempfile.TemporaryDirectory() as folder:
-        case = compiled.program, inputs, workload.evaluate(inputs)
-        export({f"run{number}": case for number in range(runs)}, Path(folder))
+        jobs = {f"run{number}": export_job(compiled, 0) for number in range(runs)}
+        for file, contents in export_files(jobs).items():
+            path = Path(folder, file)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
         verilator = toolchain.require(print).verilator
         command = ["make", "-j2", f"VERILATOR={verilator}", f"OPTIMIZE={build.OPTIMIZE}"]
         printed = subprocess.check_output(command, cwd=folder, text=True)
