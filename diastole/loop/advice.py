@@ -141,13 +141,15 @@ def advise_study(result: Result) -> Advice | None:
     # Each is set against the recommendation as compiled at that design's own effort.
     everything = (*result.points, *result.steps, *result.recompiled)
     selves = {p.effort: _scored(p, setup) for p in everything if p.index == best.index}
-    steps, features = (
-        tuple(
-            replace(_step(selves[point.effort], _scored(point, setup)), effort=point.effort)
-            for point in points
+
+    def steps_to(points: Sequence[Point], first: Collection[str]) -> tuple[Step, ...]:
+        return tuple(
+            replace(_step(selves[p.effort], _scored(p, setup, first)), effort=p.effort)
+            for p in points
         )
-        for points in (result.neighbours, result.ablations)
-    )
+
+    # Among the knobs, a feature comes before the one that needs it and is taken away with it.
+    steps, features = steps_to(result.neighbours, setup.vary), steps_to(result.ablations, ())
     objectives = setup.objectives
     findings: list[str] = []
     if {"cycles", "latency"}.intersection(objectives):
@@ -214,10 +216,10 @@ def _weighted_layers(point: Point, setup: Setup) -> Layers:
     ]
 
 
-def _scored(point: Point, setup: Setup) -> Scored:
+def _scored(point: Point, setup: Setup, first: Collection[str] = ()) -> Scored:
     settings = axis_settings(point.design, setup.vary)
     return Scored(
-        settings={name: settings[name] for name in (*setup.vary, *settings)},
+        settings={name: settings[name] for name in (*first, *settings)},
         cycles=point.cycles,
         area_mm2=point.area_mm2,
         energy_uj=point.energy_uj,

@@ -85,7 +85,7 @@ def test_each_feature_of_the_recommendation_is_scored_without_it(run):
 
 def test_a_feature_that_another_needs_goes_with_it(run):
     decoder = Hardware(int4_weights=True, second_shadow=True, vector_lanes=8)
-    result = run(study(hardware=decoder, vary={"rows": (4, 8)}))
+    result = run(study(hardware=decoder, vary={"second_shadow": (True,), "rows": (4, 8)}))
     features = [(each.knob, each.along) for each in advise_study(result).features]
     assert features == [("int4_weights", {"second_shadow": False}), ("second_shadow", {})]
     assert "Leaving out int4_weights and second_shadow" in " ".join(advise_study(result).findings)
