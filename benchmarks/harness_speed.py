@@ -16,6 +16,7 @@ from pathlib import Path
 from diastole.api.job import export_job
 from diastole.compiler.importers.load import load_workload
 from diastole.compiler.pipeline import compile_workload
+from diastole.dsa.folders import OutputFolder
 from diastole.dsa.hardware import PRESETS
 from diastole.sim.handoff.export import export_files
 from diastole.sim.verilator import build, toolchain
@@ -42,10 +43,7 @@ def main(name: str = "resnet8") -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         jobs = {f"run{number}": export_job(compiled, 0) for number in range(runs)}
-        for file, contents in export_files(jobs).items():
-            path = Path(folder, file)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+        OutputFolder(Path(folder)).write(export_files(jobs))
         verilator = toolchain.require(print).verilator
         command = ["make", "-j2", f"VERILATOR={verilator}", f"OPTIMIZE={build.OPTIMIZE}"]
         printed = subprocess.check_output(command, cwd=folder, text=True)
