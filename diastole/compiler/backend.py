@@ -81,29 +81,42 @@ class Backend:
         whole = Outline.of(lowered.graph, lowered.nests)
         self.outline = in_bands(whole, [named_banding(whole, bands) for bands in given.bands])
         self._work: dict[Hashable, StageWork] = {}
+        self._placed: dict[Policy, Residency] = {}
+        self._plans: dict[Policy, tuple[Residency, Preloads]] = {}
         self._searches: dict[Hashable, Search] = {}
         self._chosen: dict[Hashable, Schedule] = {}
         self._model = CostModel()
 
     def attempt(self, policy: Policy, effort: int) -> Attempt:
-        options, outline = self.options, self.outline
-        # From a slow memory, even a part of a large layer's weights is worth loading ahead.
-        if policy.preload_beam and routes(self.hardware).has_slow_constants:
-            outline = with_pieces(outline, functools.partial(self._work_of, policy.traffic_weight))
-        # Tensors come first: one that stays saves a store and a load, and frees their buffers.
-        residency = self._place_tensors(outline, policy)
-        # Bands are for the tensors that did not fit whole, so they need to know which did not.
-        residency = self._run_depth_first(residency, policy)
-        # Constants take the banks that are left, as far as every stage can still stream.
-        preloads = plan_preloads(residency, policy.preload_beam, options.resident_weights)
+        if policy not in self._plans:
+            # Constants take the banks that are left, as far as every stage can still stream.
+            residency = self._tensors_in_place(policy).copy()
+            preloads = plan_preloads(residency, policy.preload_beam, self.options.resident_weights)
+            self._plans[policy] = residency, preloads
+        residency, preloads = self._plans[policy]
         # Each stage's tiles must fit what is left after all that.
         stages = tuple(
             self._schedule(residency, preloads, n, effort) for n in range(len(residency.work))
         )
         # Banks for the stages' own buffers are picked in program order, with the instructions.
         memory = ExternalMemory(self.hardware, self.earlier)
-        program = generate(residency, preloads, stages, options.prefetch, memory)
+        program = generate(residency, preloads, stages, self.options.prefetch, memory)
         return Attempt(policy, residency, preloads, stages, program, memory)
+
+    def _tensors_in_place(self, policy: Policy) -> Residency:
+        """They need to know whether constants will be loaded ahead, but not which."""
+        policy = policy._replace(preload_beam=min(policy.preload_beam, 1))
+        if policy not in self._placed:
+            outline = self.outline
+            # From a slow memory, even a part of a large layer's weights is worth loading ahead.
+            if policy.preload_beam and routes(self.hardware).has_slow_constants:
+                work_of = functools.partial(self._work_of, policy.traffic_weight)
+                outline = with_pieces(outline, work_of)
+            # Tensors come first: one that stays saves a store and a load, and frees their buffers.
+            whole = self._place_tensors(outline, policy)
+            # Bands are for the tensors that did not fit whole, so they need to know which did not.
+            self._placed[policy] = self._run_depth_first(whole, policy)
+        return self._placed[policy]
 
     def _work_of(self, traffic_weight: float, nest: Nest) -> StageWork:
         key = nest.signature, traffic_weight

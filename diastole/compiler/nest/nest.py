@@ -11,7 +11,7 @@ import dataclasses
 import enum
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple, TypeAlias, assert_never
 
 from diastole.compiler.dsl import ir
@@ -218,11 +218,10 @@ class Nest:
     """The operand that holds the lookup table."""
 
     @cached_property
-    def signature(self) -> Hashable:
-        """Equal for nests that the same schedule suits."""
-        return _Hashed(
-            (self.loops, self.operands, self.lane, self.kind, self.outer, self.slots, self.table)
-        )
+    def signature(self) -> str:
+        """Equal for nests that the same schedule suits. It refers to no tensor."""
+        parts = self.loops, self.operands, self.lane, self.kind, self.outer, self.slots, self.table
+        return repr(_compared(parts))
 
     @cached_property
     def product(self) -> Product | Filter | None:
@@ -290,14 +289,16 @@ class Nest:
         return tuple(n for n in kept if n not in self.reduced)
 
 
-class _Hashed:
-    """A key that is hashed once."""
+def _compared(value: object) -> object:
+    """All that `==` looks at, as plain lists."""
+    if isinstance(value, tuple):
+        return [each if isinstance(each, int) else _compared(each) for each in value]
+    if names := _compared_fields(type(value)):
+        return type(value).__name__, _compared(tuple([getattr(value, name) for name in names]))
+    return value.name if isinstance(value, enum.Enum) else value
 
-    def __init__(self, value: Hashable) -> None:
-        self.value, self.code = value, hash(value)
 
-    def __hash__(self) -> int:
-        return self.code
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Hashed) and self.value == other.value
+@cache
+def _compared_fields(kind: type) -> list[str]:
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return [each.name for each in fields if each.compare]

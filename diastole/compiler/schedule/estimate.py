@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.nest.nest import Use
 from diastole.compiler.schedule.footprint import beats
-from diastole.compiler.schedule.lanes import LaneWork
 from diastole.compiler.schedule.plan import DOUBLE, Planner, Tiling
 from diastole.compiler.schedule.pools import Pool
 from diastole.compiler.schedule.routes import routes
@@ -34,17 +32,16 @@ ARRAY_USES = frozenset((Use.STREAMED, Use.STATIONARY))
 VECTOR_USES = frozenset((Use.VECTOR, Use.RESULT))
 
 
-@dataclass(frozen=True, slots=True)
-class Work:
+class Work(NamedTuple):
     """Each engine's busy cycles under one tiling, however it is buffered."""
 
     matrix_cycles: float
     passes: float
     vector_cycles: float
-    transfer_cycles: tuple[float, ...]
+    transfer_cycles: Sequence[float]
     """By operand: of all its transfers."""
-    transfers: tuple[int, ...]
-    tile_cycles: tuple[float, ...]
+    transfers: Sequence[int]
+    tile_cycles: Sequence[float]
     """By operand: of the transfer of one full tile."""
     tiles: int
     """Of the result."""
@@ -74,7 +71,7 @@ class Estimator:
         self.next_band_cycles = next_band_cycles
         self.planner, self.nest, self.hardware = planner, planner.nest, planner.hardware
         nest, hardware = self.nest, self.hardware
-        self.lanes, self.routes = LaneWork(nest, hardware), routes(hardware)
+        self.routes = routes(hardware)
         self.operand_routes = [
             self.routes.constants if isinstance(o.tensor, ir.Constant) else self.routes.activations
             for o in nest.operands
@@ -100,12 +97,11 @@ class Estimator:
         nest, trips = self.nest, tiling.trips
         chunks = math.prod(trips)
         tiles = chunks // math.prod([trips[loop] for loop in nest.reduced])
-        transfers, transfer_cycles, tile_cycles = zip(
-            *[self._transfers(number, tiling) for number in range(len(nest.operands))], strict=True
-        )
-        matrix_cycles, passes = self.planner.array_work(tiling)
-        spills = any(tiling.spilled[slot.number] for slot in nest.slots if not slot.second_half)
-        vector_cycles = self.lanes.cycles(tiling.tiles, spills)
+        transfers = [0] * len(nest.operands)
+        transfer_cycles, tile_cycles = [0.0] * len(transfers), [0.0] * len(transfers)
+        for n in self.planner.moved:
+            transfers[n], transfer_cycles[n], tile_cycles[n] = self._transfers(n, tiling)
+        matrix_cycles, passes, vector_cycles = self.planner.engine_cycles(tiling)
         outer_vectors, loads = max(1, len(nest.outer)) * tiles, sum(transfers)
         executed_words = (
             loads * self.load_words + outer_vectors * self.vector_words + chunks * self.chunk_words
@@ -133,8 +129,6 @@ class Estimator:
 
     def _transfers(self, number: int, tiling: Tiling) -> tuple[int, float, float]:
         """How many an operand has, the cycles of them all, and those of one full tile."""
-        if number not in self.planner.moved:
-            return 0, 0.0, 0.0
         operand, shape = self.nest.operands[number], tiling.footprints[number]
         size, route = operand.size_bytes, self.operand_routes[number]
         count, share = 1, 1.0

@@ -1,8 +1,10 @@
 """A schedule, and what follows from it on one machine: buffers, banks and array loops."""
 
 import dataclasses
-from collections.abc import Sequence
-from dataclasses import dataclass
+import functools
+import itertools
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from diastole.compiler.nest import nibbles
@@ -11,6 +13,7 @@ from diastole.compiler.nest.nest import Nest, Product, Transposition, Use
 from diastole.compiler.nest.slots import breaks_at_rows, is_striped, slot_layout
 from diastole.compiler.schedule import footprint
 from diastole.compiler.schedule.footprint import Footprint
+from diastole.compiler.schedule.lanes import LaneWork
 from diastole.dsa import isa
 from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
 
@@ -18,6 +21,7 @@ SHARED, SINGLE, DOUBLE = 0, 1, 2
 """Buffer depths. Shared buffers are single ones in the same banks, so their users take turns."""
 FIRST_POOL_PHASE = 2
 """Phase 1 alternates the accumulator's banks."""
+REMEMBERED_NESTS = 2048
 
 
 class Schedule(NamedTuple):
@@ -53,8 +57,7 @@ class Refusal(NamedTuple):
     """Only a tile of one step helps then, and the first of `loops` loses least by it."""
 
 
-@dataclass(frozen=True, slots=True)
-class Tiling:
+class Tiling(NamedTuple):
     """What follows from tiles, order and keep alone."""
 
     tiles: tuple[int, ...]
@@ -73,6 +76,31 @@ class Tiling:
     array: ArrayLoops
 
 
+class EngineCycles(NamedTuple):
+    """How long the array and the lanes are busy, over all tiles."""
+
+    matrix_cycles: float
+    passes: float
+    vector_cycles: float
+
+
+@dataclass(slots=True)
+class _Known:
+    """What has been worked out for one nest, on machines that differ only in their memories.
+
+    A search compiles for many of those. It holds numbers alone, so it keeps no workload alive.
+    """
+
+    footprints: dict[Hashable, Footprint] = field(default_factory=dict)
+    tilings: dict[Hashable, Tiling] = field(default_factory=dict)
+    engine_cycles: dict[Hashable, EngineCycles] = field(default_factory=dict)
+
+
+@functools.lru_cache(maxsize=REMEMBERED_NESTS)
+def _known(*key: Hashable) -> _Known:
+    return _Known()
+
+
 class Planner:
     """Checks schedules of one nest within one capacity."""
 
@@ -81,7 +109,19 @@ class Planner:
         self.extents = tuple(loop.extent for loop in nest.loops)
         self.moved = [number for number, stays in enumerate(capacity.resident) if not stays]
         """The operands that have buffers."""
-        self._footprints: dict[tuple[int, ...], Footprint] = {}
+        self._gap_bytes = min(hardware.bus_bytes, hardware.bank_bytes // 256)
+        """What a load may bridge. A small scratchpad has no room for gaps."""
+
+    @functools.cached_property
+    def _known(self) -> _Known:
+        hardware = self.hardware
+        engines = hardware.rows, hardware.cols, hardware.vector_lanes, hardware.window_bytes
+        ports = hardware.single_port_accumulator, hardware.second_shadow, self._gap_bytes
+        return _known(self.nest.signature, self.capacity.resident, engines, ports)
+
+    @functools.cached_property
+    def _lanes(self) -> LaneWork:
+        return LaneWork(self.nest, self.hardware)
 
     def contiguous(self, operand: int) -> int | None:
         streamed = self.nest.operands[operand].use is Use.STREAMED
@@ -89,6 +129,21 @@ class Planner:
         return kind.depth if isinstance(kind, Product) and streamed else self.nest.lane
 
     def tiling(self, schedule: Schedule) -> Tiling | Refusal:
+        key = schedule.tiles, schedule.order, schedule.keep, schedule.spill
+        known = self._known.tilings.get(key)
+        if known is None:
+            tiling = self._tiling(schedule)
+            if isinstance(tiling, Tiling):
+                self._known.tilings[key] = tiling
+            return tiling
+        banks = self._accumulator_banks(known.slot_sizes, known.spilled)
+        if isinstance(banks, Refusal):
+            return banks
+        return (
+            known if banks == known.accumulator_banks else known._replace(accumulator_banks=banks)
+        )
+
+    def _tiling(self, schedule: Schedule) -> Tiling | Refusal:
         nest, tiles = self.nest, schedule.tiles
         trips = tuple(-(-extent // tile) for extent, tile in zip(self.extents, tiles, strict=True))
         tiled = tuple(loop for loop in schedule.order if trips[loop] > 1)
@@ -103,17 +158,9 @@ class Planner:
             else slot_layout(nest, slot, tiles, spill, self.hardware).size
             for slot, spill in zip(nest.slots, spilled, strict=True)
         )
-        vectors = sum(size for size, spill in zip(sizes, spilled, strict=True) if not spill)
-        if is_striped(nest, spilled):
-            filled = [0] * ACCUMULATOR_BANKS
-            for slot, size in zip(nest.slots, sizes, strict=True):
-                filled[slot.bank or 0] += size
-            vectors = ACCUMULATOR_BANKS * max(*filled, self.hardware.accumulator_bank_vectors)
-        banks = max(1, -(-vectors // self.hardware.accumulator_bank_vectors))
-        if banks > ACCUMULATOR_BANKS:
-            have = ACCUMULATOR_BANKS * self.hardware.accumulator_bank_vectors
-            largest = max(nest.slots, key=lambda s: 0 if spilled[s.number] else sizes[s.number])
-            return Refusal(f"it needs {vectors} accumulator vectors of {have}", largest.loops)
+        banks = self._accumulator_banks(sizes, spilled)
+        if isinstance(banks, Refusal):
+            return banks
         if refusal := self._check_vector_loops(tiles):
             return refusal
         levels, hoisted, footprints = [], [], []
@@ -146,9 +193,28 @@ class Planner:
             sizes, spilled, banks, array,
         )  # fmt: skip
 
-    def array_work(self, tiling: Tiling) -> tuple[float, float]:
-        """The array's busy cycles and its passes, over all tiles."""
-        return ArrayWork(self.nest, tiling.tiles, tiling.array, self.hardware).total()
+    def _accumulator_banks(self, sizes: Sequence[int], spilled: Sequence[bool]) -> int | Refusal:
+        nest, bank_vectors = self.nest, self.hardware.accumulator_bank_vectors
+        vectors = sum(sizes) - sum(itertools.compress(sizes, spilled))
+        if is_striped(nest, spilled):
+            filled = [0] * ACCUMULATOR_BANKS
+            for slot, size in zip(nest.slots, sizes, strict=True):
+                filled[slot.bank or 0] += size
+            vectors = ACCUMULATOR_BANKS * max(*filled, bank_vectors)
+        have = ACCUMULATOR_BANKS * bank_vectors
+        if vectors <= have:
+            return 1 if vectors <= bank_vectors else -(-vectors // bank_vectors)
+        largest = max(nest.slots, key=lambda s: 0 if spilled[s.number] else sizes[s.number])
+        return Refusal(f"it needs {vectors} accumulator vectors of {have}", largest.loops)
+
+    def engine_cycles(self, tiling: Tiling) -> EngineCycles:
+        known, nest = self._known.engine_cycles, self.nest
+        key = tiling.tiles, tiling.array, tiling.spilled
+        if (cycles := known.get(key)) is None:
+            array = ArrayWork(nest, tiling.tiles, tiling.array, self.hardware).total()
+            spills = any(tiling.spilled[slot.number] for slot in nest.slots if not slot.second_half)
+            cycles = known[key] = EngineCycles(*array, self._lanes.cycles(tiling.tiles, spills))
+        return cycles
 
     def _natural_level(self, operand: int, tiled: Sequence[int]) -> int:
         if self.capacity.resident[operand]:
@@ -176,21 +242,20 @@ class Planner:
         )
 
     def _footprint(self, number: int, tiles: Sequence[int], around: Sequence[int]) -> Footprint:
-        operand = self.nest.operands[number]
+        operand, known = self.nest.operands[number], self._known.footprints
         key = (number, *[tiles[loop] if loop in around else 0 for loop in operand.loops])
-        if key not in self._footprints:
+        if (found := known.get(key)) is None:
             extents = self.covered(number, tiles, around)
             if operand.packed:
                 found = self.packed_footprint(number, extents)
             elif self.capacity.resident[number]:
                 found = footprint.resident(operand)
             else:
-                # A small scratchpad has no room for gaps, and a store must not write them.
-                most = min(self.hardware.bus_bytes, self.hardware.bank_bytes // 256)
-                gap = 0 if operand.use is Use.RESULT else 8 * most // operand.bits
+                # A store must not write the gaps.
+                gap = 0 if operand.use is Use.RESULT else 8 * self._gap_bytes // operand.bits
                 found = footprint.boxed(operand, extents, gap)
-            self._footprints[key] = found
-        return self._footprints[key]
+            known[key] = found
+        return found
 
     def _check_vector_loops(self, tiles: Sequence[int]) -> Refusal | None:
         nest, lanes = self.nest, self.hardware.vector_lanes

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from diastole.compiler.nest.nest import Use
 from diastole.compiler.schedule.plan import (
@@ -30,8 +30,7 @@ _SHARED_POOL = (SHARED, Use.RESULT, 0)
 _SPILLED_BYTES = 4
 
 
-@dataclass(frozen=True, slots=True)
-class Pool:
+class Pool(NamedTuple):
     """Buffers that lie side by side in `banks` banks, twice over if `depth` is 2."""
 
     operands: tuple[int, ...]
@@ -44,6 +43,8 @@ class Pool:
 
 def group_buffers(planner: Planner, schedule: Schedule, tiling: Tiling) -> list[Pool] | Refusal:
     """Buffers share a pool if they have the same port, and are filled at the same times."""
+    if not (planner.moved or any(tiling.spilled)):
+        return []
     operands, sizes, runs = planner.nest.operands, tiling.buffer_bytes, planner.capacity.runs
     groups: dict[tuple[int, Use, int], list[int]] = {}
     mirrored = []

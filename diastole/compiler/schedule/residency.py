@@ -1,5 +1,6 @@
 """What lies where in the scratchpad, stage by stage, beside the stages' own buffers."""
 
+import copy
 import functools
 import itertools
 import math
@@ -66,6 +67,14 @@ class Residency:
         """The guess for one run of each stage."""
         self.expects_preloads = preloads
         self._guess(range(len(self.work)))
+
+    def copy(self) -> "Residency":
+        """One in which more can be placed, while this one stays as it is."""
+        other = copy.copy(self)
+        other.tensors, other.taken, other.cycles = dict(self.tensors), [*self.taken], [*self.cycles]
+        other.spots, other.masks = [*map(list, self.spots)], [*map(list, self.masks)]
+        other.blocks = [*map(list, self.blocks)]
+        return other
 
     def _guess(self, stages: range) -> None:
         for stage in stages:

@@ -5,7 +5,7 @@ import itertools
 import math
 import random
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from diastole.compiler.nest.nest import Product, Use
 from diastole.compiler.schedule.choices import Choices, Constraints, StageError
@@ -37,8 +37,7 @@ _ONCE = {SHARED: SHARED, SINGLE: SINGLE, DOUBLE: SINGLE, MIRRORED: MIRRORED}
 FRUITLESS_RESTARTS = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Candidate:
+class Candidate(NamedTuple):
     schedule: Schedule
     cycles: float
     """Estimated."""

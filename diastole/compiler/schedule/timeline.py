@@ -87,6 +87,8 @@ class _Search:
         self.residency, self.bundles, self.width = residency, bundles, width
         self.segments, self.routes = residency.outline.segments, routes(residency.hardware)
         self.is_slow = self.routes.has_slow_constants
+        self.reach = MOST_SEGMENTS_AHEAD if self.is_slow else min(width, MOST_SEGMENTS_AHEAD)
+        """From a fast memory loads gain little by going far ahead, so a narrow search does not."""
         self._cycles: dict[object, float] = {}
         self._tensors: dict[tuple[int, int], list[tuple[int, int]]] = {}
         numbers = range(len(self.segments))
@@ -150,7 +152,7 @@ class _Search:
     def _may_issue(self, segment: int, plan: _Plan, bundle: Bundle) -> bool:
         """Loads run in order, so a segment that streams its constants would wait behind others."""
         streams = plan.streamed and plan.streamed[0].segment == segment
-        if streams or bundle.segment > segment + MOST_SEGMENTS_AHEAD:
+        if streams or bundle.segment > segment + self.reach:
             return False
         idle_until = plan.clock + self.least_cycles[segment] - self.input_cycles[segment]
         if self.streams_input[segment] and self.segments[segment].iterations == 1:
