@@ -10,7 +10,6 @@ from typing import NamedTuple
 from diastole.compiler.codegen.memory import ExternalMemory
 from diastole.compiler.codegen.program import Scheduled, generate, generate_alone
 from diastole.compiler.front import Lowered
-from diastole.compiler.nest.nest import Nest
 from diastole.compiler.options import Options
 from diastole.compiler.schedule import text
 from diastole.compiler.schedule.bands import in_bands, named_banding
@@ -23,7 +22,6 @@ from diastole.compiler.schedule.pieces import with_pieces
 from diastole.compiler.schedule.plan import Planner, Schedule
 from diastole.compiler.schedule.preloads import Preloads, plan_preloads
 from diastole.compiler.schedule.residency import Residency
-from diastole.compiler.schedule.rough import StageWork
 from diastole.compiler.schedule.routes import routes
 from diastole.compiler.schedule.search import Search, earned_trials
 from diastole.compiler.schedule.tensors import TensorPolicy, place_tensors
@@ -80,7 +78,6 @@ class Backend:
         self.hardware, self.options, self.given, self.earlier = hardware, options, given, earlier
         whole = Outline.of(lowered.graph, lowered.nests)
         self.outline = in_bands(whole, [named_banding(whole, bands) for bands in given.bands])
-        self._work: dict[Hashable, StageWork] = {}
         self._placed: dict[Policy, Residency] = {}
         self._plans: dict[Policy, tuple[Residency, Preloads]] = {}
         self._searches: dict[Hashable, Search] = {}
@@ -110,24 +107,18 @@ class Backend:
             outline = self.outline
             # From a slow memory, even a part of a large layer's weights is worth loading ahead.
             if policy.preload_beam and routes(self.hardware).has_slow_constants:
-                work_of = functools.partial(self._work_of, policy.traffic_weight)
-                outline = with_pieces(outline, work_of)
+                outline = with_pieces(outline, self.hardware)
             # Tensors come first: one that stays saves a store and a load, and frees their buffers.
             whole = self._place_tensors(outline, policy)
             # Bands are for the tensors that did not fit whole, so they need to know which did not.
             self._placed[policy] = self._run_depth_first(whole, policy)
         return self._placed[policy]
 
-    def _work_of(self, traffic_weight: float, nest: Nest) -> StageWork:
-        key = nest.signature, traffic_weight
-        if key not in self._work:
-            self._work[key] = StageWork.of(nest, self.hardware, traffic_weight)
-        return self._work[key]
-
     def _place_tensors(self, outline: Outline, policy: Policy) -> Residency:
-        work_of = functools.partial(self._work_of, policy.traffic_weight)
         options, given = self.options, self.given
-        residency = Residency(outline, self.hardware, work_of, policy.preload_beam > 0)
+        residency = Residency(
+            outline, self.hardware, policy.traffic_weight, policy.preload_beam > 0
+        )
         rules = TensorPolicy(
             automatic=options.keep_on_chip,
             keep_state=options.resident_state,

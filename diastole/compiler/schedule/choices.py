@@ -174,6 +174,11 @@ class Choices:
                 starts = [n for n, free in enumerate(reused) if free and not (n and reused[n - 1])]
                 if isinstance(self.nest.kind, Filter) and operand.use is Use.STATIONARY:
                     starts = [0]  # A filter's weights are few, so all of them may stay.
+                elif isinstance(self.nest.kind, Filter):
+                    # Neighbouring tiles share their borders, which then come only once.
+                    starts = [
+                        n for n, loop in enumerate(order) if n and loop in self.nest.streamable
+                    ]
                 options.append([None, *(order[n] for n in starts)])
             else:
                 options.append([None if now[number] is None else order[0]])

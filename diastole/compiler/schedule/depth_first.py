@@ -32,6 +32,9 @@ COUNTS_TRIED = 4
 """Among so many numbers of bands from there, the one that overruns least is taken."""
 LEAST_GAIN = 0.005
 """The guess is rough, so bands must promise this much."""
+PRICING_ROUNDS = 3
+PRICE_ERROR = 0.05
+"""Bands are chosen again, up to so many times, if some cost this much more than their price."""
 EXPOSED_SHARE = 0.25
 """Of the transfers that bands add: constants for each band, and tensors that make way for them."""
 BUS_WEIGHTS = (0.32, 0.2, 0.1)
@@ -112,9 +115,14 @@ def with_bands(
 
     if not any(options):
         return whole
-    fastest, least = placed(_best_choice(whole, options, bus_weight=0))
-    if least.cycles >= before.cycles:
-        fastest, least = whole, before
+    fastest, least = whole, before
+    for _ in range(PRICING_ROUNDS):
+        choice = _best_choice(whole, options, bus_weight=0)
+        banded, cost = placed(choice)
+        if cost.cycles < least.cycles:
+            fastest, least = banded, cost
+        if banded is whole or not _correct_prices(options, choice, whole, banded):
+            break
     for bus_weight in BUS_WEIGHTS:
         banded, cost = placed(_best_choice(whole, options, bus_weight))
         saving = before.bus_cycles - cost.bus_cycles
@@ -123,6 +131,28 @@ def with_bands(
         if banded is not whole and cost.cycles < limit:
             return banded
     return fastest
+
+
+def _correct_prices(
+    options: Sequence[list[_Option]], choice: _Choice, whole: Residency, banded: Residency
+) -> bool:
+    """Raise those of the groups that cost more now that they are placed. Says whether any did."""
+    corrected, copies = False, 0
+    for banding in choice.groups:
+        stages, own = banding.group.stages, options[banding.group.stages[-1]]
+        first = stages.start + copies
+        copies += len(stages) + 1 if banding.staggered else 0
+        placed = sum(_stage_cost(banded, n).cycles for n in range(first, stages.stop + copies))
+        priced = min(option.cost for option in own if option.banding == banding)
+        times = whole.outline.repetitions[stages.start]
+        excess = placed / times - priced.hidden_cycles - priced.cycles
+        if excess > PRICE_ERROR * priced.cycles:
+            corrected = True
+            own[:] = [
+                _Option(other, cost.plus(_Cost(excess), other.group == banding.group))
+                for other, cost in own
+            ]
+    return corrected
 
 
 def _options(

@@ -79,8 +79,8 @@ def packed(operand: Operand, extents: Sequence[int], contiguous: int | None) -> 
 
 
 def resident(operand: Operand) -> Footprint:
-    """The whole tensor, as it would lie in external memory."""
-    return Footprint(operand.tensor.size, operand.strides, operand.offset, (), 0, True)
+    """The whole tensor, as it would lie in external memory. It takes no buffer."""
+    return Footprint(0, operand.strides, operand.offset, (), 0, True)
 
 
 def beats(run_bytes: int, start: int, strides: Sequence[int], bus_bytes: int) -> int:

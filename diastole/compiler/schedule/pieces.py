@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph import affine
@@ -10,13 +9,14 @@ from diastole.compiler.nest.nest import Bound, Nest, Operand, Product
 from diastole.compiler.schedule.outline import PIECE_SUFFIX, Item, Outline
 from diastole.compiler.schedule.rough import StageWork, is_small
 from diastole.compiler.schedule.routes import routes
+from diastole.dsa.hardware import Hardware
 
 PIECE_SHARE = 0.3
 """Of a bank: pieces this small fit beside other constants."""
 MOST_PIECES = 8
 
 
-def with_pieces(outline: Outline, work_of: Callable[[Nest], StageWork]) -> Outline:
+def with_pieces(outline: Outline, hardware: Hardware) -> Outline:
     """Cut pieces off large weights, for as many bytes as the bus could have loaded while idle."""
     items: list[Item] = []
     idle_bytes, stage = 0.0, 0
@@ -24,8 +24,7 @@ def with_pieces(outline: Outline, work_of: Callable[[Nest], StageWork]) -> Outli
         if not isinstance(item, Nest):
             items.append(item)
             continue
-        work, times = work_of(item), outline.repetitions[stage]
-        hardware = work.hardware
+        work, times = StageWork.of(item, hardware), outline.repetitions[stage]
         own_bytes = sum(stream.size_bytes for stream in work.streams if stream.is_constant)
         if is_small(own_bytes, hardware) or outline.loops_around[stage]:
             items.append(item)

@@ -3,8 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from diastole.compiler.nest import nibbles
@@ -14,6 +13,7 @@ from diastole.compiler.nest.slots import breaks_at_rows, is_striped, slot_layout
 from diastole.compiler.schedule import footprint
 from diastole.compiler.schedule.footprint import Footprint
 from diastole.compiler.schedule.lanes import LaneWork
+from diastole.compiler.schedule.memo import Memo
 from diastole.dsa import isa
 from diastole.dsa.hardware import ACCUMULATOR_BANKS, Hardware
 
@@ -21,7 +21,6 @@ SHARED, SINGLE, DOUBLE = 0, 1, 2
 """Buffer depths. Shared buffers are single ones in the same banks, so their users take turns."""
 FIRST_POOL_PHASE = 2
 """Phase 1 alternates the accumulator's banks."""
-REMEMBERED_NESTS = 2048
 
 
 class Schedule(NamedTuple):
@@ -84,23 +83,6 @@ class EngineCycles(NamedTuple):
     vector_cycles: float
 
 
-@dataclass(slots=True)
-class _Known:
-    """What has been worked out for one nest, on machines that differ only in their memories.
-
-    A search compiles for many of those. It holds numbers alone, so it keeps no workload alive.
-    """
-
-    footprints: dict[Hashable, Footprint] = field(default_factory=dict)
-    tilings: dict[Hashable, Tiling] = field(default_factory=dict)
-    engine_cycles: dict[Hashable, EngineCycles] = field(default_factory=dict)
-
-
-@functools.lru_cache(maxsize=REMEMBERED_NESTS)
-def _known(*key: Hashable) -> _Known:
-    return _Known()
-
-
 class Planner:
     """Checks schedules of one nest within one capacity."""
 
@@ -111,13 +93,10 @@ class Planner:
         """The operands that have buffers."""
         self._gap_bytes = min(hardware.bus_bytes, hardware.bank_bytes // 256)
         """What a load may bridge. A small scratchpad has no room for gaps."""
-
-    @functools.cached_property
-    def _known(self) -> _Known:
-        hardware = self.hardware
-        engines = hardware.rows, hardware.cols, hardware.vector_lanes, hardware.window_bytes
-        ports = hardware.single_port_accumulator, hardware.second_shadow, self._gap_bytes
-        return _known(self.nest.signature, self.capacity.resident, engines, ports)
+        scope = nest, hardware, capacity.resident, self._gap_bytes
+        self._tilings: Memo[Tiling] = Memo("tilings", *scope)
+        self._footprints: Memo[Footprint] = Memo("footprints", *scope)
+        self._engine_cycles: Memo[EngineCycles] = Memo("engine cycles", nest, hardware)
 
     @functools.cached_property
     def _lanes(self) -> LaneWork:
@@ -130,12 +109,10 @@ class Planner:
 
     def tiling(self, schedule: Schedule) -> Tiling | Refusal:
         key = schedule.tiles, schedule.order, schedule.keep, schedule.spill
-        known = self._known.tilings.get(key)
+        known = self._tilings.get(key)
         if known is None:
             tiling = self._tiling(schedule)
-            if isinstance(tiling, Tiling):
-                self._known.tilings[key] = tiling
-            return tiling
+            return tiling if isinstance(tiling, Refusal) else self._tilings.put(key, tiling)
         banks = self._accumulator_banks(known.slot_sizes, known.spilled)
         if isinstance(banks, Refusal):
             return banks
@@ -208,12 +185,12 @@ class Planner:
         return Refusal(f"it needs {vectors} accumulator vectors of {have}", largest.loops)
 
     def engine_cycles(self, tiling: Tiling) -> EngineCycles:
-        known, nest = self._known.engine_cycles, self.nest
+        known, nest = self._engine_cycles, self.nest
         key = tiling.tiles, tiling.array, tiling.spilled
         if (cycles := known.get(key)) is None:
             array = ArrayWork(nest, tiling.tiles, tiling.array, self.hardware).total()
             spills = any(tiling.spilled[slot.number] for slot in nest.slots if not slot.second_half)
-            cycles = known[key] = EngineCycles(*array, self._lanes.cycles(tiling.tiles, spills))
+            cycles = known.put(key, EngineCycles(*array, self._lanes.cycles(tiling.tiles, spills)))
         return cycles
 
     def _natural_level(self, operand: int, tiled: Sequence[int]) -> int:
@@ -242,7 +219,7 @@ class Planner:
         )
 
     def _footprint(self, number: int, tiles: Sequence[int], around: Sequence[int]) -> Footprint:
-        operand, known = self.nest.operands[number], self._known.footprints
+        operand, known = self.nest.operands[number], self._footprints
         key = (number, *[tiles[loop] if loop in around else 0 for loop in operand.loops])
         if (found := known.get(key)) is None:
             extents = self.covered(number, tiles, around)
@@ -254,7 +231,7 @@ class Planner:
                 # A store must not write the gaps.
                 gap = 0 if operand.use is Use.RESULT else 8 * self._gap_bytes // operand.bits
                 found = footprint.boxed(operand, extents, gap)
-            known[key] = found
+            known.put(key, found)
         return found
 
     def _check_vector_loops(self, tiles: Sequence[int]) -> Refusal | None:

@@ -4,11 +4,11 @@ import copy
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from diastole.compiler.dsl import ir
-from diastole.compiler.nest.nest import Nest
 from diastole.compiler.schedule.outline import Outline
 from diastole.compiler.schedule.plan import Capacity
 from diastole.compiler.schedule.rough import StageWork
@@ -49,12 +49,12 @@ class Residency:
         self,
         outline: Outline,
         hardware: Hardware,
-        work_of: Callable[[Nest], StageWork],
+        traffic_weight: float,
         preloads: bool,
     ) -> None:
         """`preloads` says that constants will be placed too, once the tensors are."""
         self.outline, self.hardware = outline, hardware
-        self.work = [work_of(nest) for nest in outline.nests]
+        self.work = [StageWork.of(nest, hardware, traffic_weight) for nest in outline.nests]
         self.tensors: dict[ir.Tensor, Spot] = {}
         self.spots: list[list[Spot | None]] = [[None] * len(n.operands) for n in outline.nests]
         """By stage and operand."""
@@ -82,6 +82,9 @@ class Residency:
             self.cycles[stage] = self.work[stage].cycles(
                 self.masks[stage], runs, self.expects_preloads
             )
+
+    def total_cycles(self) -> float:
+        return sum(map(operator.mul, self.cycles, self.outline.repetitions))
 
     def free_runs(self, stage: int) -> tuple[range, ...]:
         """Shortest first."""

@@ -10,8 +10,10 @@ from typing import NamedTuple
 from diastole.compiler.dsl import ir
 from diastole.compiler.nest.array_loops import ArrayWork, array_loops
 from diastole.compiler.nest.nest import Filter, Nest, Operand, Role, Use
+from diastole.compiler.nest.slots import slot_layout
 from diastole.compiler.schedule.estimate import ARRAY_USES, TRAFFIC_WEIGHT
 from diastole.compiler.schedule.lanes import PASS_OVERHEAD_CYCLES, LaneWork
+from diastole.compiler.schedule.memo import Memo
 from diastole.compiler.schedule.outline import size_bytes
 from diastole.compiler.schedule.routes import Route, routes
 from diastole.dsa import latency
@@ -64,6 +66,7 @@ class _Pool(NamedTuple):
 @dataclass
 class StageWork:
     hardware: Hardware
+    """One with the same engines, accumulator, size of bank and routes. All else may differ."""
     matrix_cycles: float
     passes: float
     vector_cycles: float
@@ -72,6 +75,9 @@ class StageWork:
     """Only the last of them writes the result."""
     may_spill: bool
     traffic_weight: float
+    is_filter: bool
+    tiles: float
+    """The fewest that the array's sums come in, for each to fit a bank of the accumulator."""
     _known: dict[object, float] = field(default_factory=dict, init=False)
     _narrowed: dict[tuple[int, int], "StageWork"] = field(default_factory=dict, init=False)
 
@@ -82,12 +88,27 @@ class StageWork:
     @staticmethod
     def of(nest: Nest, hardware: Hardware, traffic_weight: float = TRAFFIC_WEIGHT) -> "StageWork":
         """`traffic_weight` is what a cycle of moving activations counts for besides."""
+        sizes = hardware.accumulator_kib, hardware.bank_bytes
+        tensors = [(size_bytes(o.tensor), isinstance(o.tensor, ir.Constant)) for o in nest.operands]
+        known: Memo[StageWork] = Memo("work", nest, hardware, sizes, routes(hardware), *tensors)
+        work = known.get(traffic_weight)
+        return work or known.put(traffic_weight, StageWork._of(nest, hardware, traffic_weight))
+
+    @staticmethod
+    def _of(nest: Nest, hardware: Hardware, traffic_weight: float) -> "StageWork":
         tiles = [min(loop.extent, loop.largest_tile) for loop in nest.loops]
-        matrix_cycles = passes = 0.0
+        matrix_cycles = passes = banks = 0.0
         if nest.product:
             x_strides = nest.operands[nest.product.streamed.operand].strides
             loops = array_loops(nest, tiles, x_strides, hardware)
             matrix_cycles, passes = ArrayWork(nest, tiles, loops, hardware).total()
+            vectors = sum(slot_layout(nest, s, tiles, False, hardware).size for s in nest.slots)
+            banks = vectors / hardware.accumulator_bank_vectors
+            banks *= math.prod(
+                loop.extent / tile
+                for loop, tile in zip(nest.loops, tiles, strict=True)
+                if loop.role is not Role.REDUCED
+            )
         pooled = math.prod(loop.extent for loop in nest.loops if loop.role is Role.POOLED)
         return StageWork(
             hardware,
@@ -99,6 +120,8 @@ class StageWork:
             len(nest.slots) * pooled > hardware.accumulator_bank_rows
             or any(slot.second_half for slot in nest.slots),
             traffic_weight,
+            isinstance(nest.kind, Filter),
+            banks,
         )
 
     def narrowed(self, nest: Nest, loop: int, extent: int) -> "StageWork":
@@ -132,6 +155,7 @@ class StageWork:
             passes=passes,
             vector_cycles=vector_cycles,
             streams=tuple(streams),
+            tiles=self.tiles * share,
         )
 
     def route(self, stream: Stream) -> Route:
@@ -218,13 +242,18 @@ class StageWork:
         vector_cycles = self.vector_cycles
         if clashes.lanes:
             vector_cycles += vector_cycles / self.vector_passes
+        fill_cycles = hardware.rows + latency.matrix_drain_cycles(hardware)
+        more_tiles = max(0.0, self.tiles - 1)
+        vector_cycles += more_tiles * self.vector_passes * PASS_OVERHEAD_CYCLES
         busy, hidden = max(matrix_cycles, vector_cycles), min(matrix_cycles, vector_cycles)
+        # Each bank of the accumulator is filled, waits for the array to drain, and is emptied.
+        busy = max(busy, (matrix_cycles + vector_cycles + more_tiles * fill_cycles) / 2)
         pools = self._pools(moved, max(0.0, matrix_cycles - vector_cycles))
         waits, missing_banks = _waits(pools, runs, taken_banks)
         busy += hidden if clashes.engines or missing_banks else _ramp_cycles(hidden)
         busy += max(0, missing_banks - 1) * vector_cycles
         if matrix_cycles:
-            busy += hardware.rows + latency.matrix_drain_cycles(hardware)
+            busy += fill_cycles
         loads = stores = price = 0.0
         reread_bytes = self._reread_bytes(moved, sum(runs) - taken_banks - max(0, len(pools) - 2))
         for stream in (*moved, Stream(Use.STREAMED, reread_bytes, is_constant=False)):
@@ -234,6 +263,10 @@ class StageWork:
                 stores += cycles
             else:
                 loads += cycles
+        factors = [s.size_bytes * self.route(s).byte_cycles for s in moved if s.use in ARRAY_USES]
+        if len(factors) > 1 and not self.is_filter:
+            # One factor is held, and a busy bus has no time to make up for the wait for it.
+            waits += min(factors) * min(1, loads / busy)
         return max(busy + waits, max(loads, stores) + _ramp_cycles(busy)) + price
 
     def _pools(self, moved: Sequence[Stream], spare_lane_cycles: float) -> list[_Pool]:

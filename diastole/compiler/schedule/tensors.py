@@ -1,5 +1,6 @@
 """Which tensors stay in the scratchpad between stages, and where."""
 
+import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -54,6 +55,10 @@ def place_tensors(
     blocks = [_Block(residency, tensor) for tensor in free if policy.automatic]
     for block in blocks * SWEEPS:
         block.choose(policy.spare_banks)
+    # Of a stage's operand and its result, the first to be placed may have left the other no room.
+    for earlier, later in itertools.pairwise(blocks):
+        if later.could_replace(earlier):
+            later.try_replacing(earlier, policy.spare_banks)
 
 
 class _Block:
@@ -86,13 +91,31 @@ class _Block:
             self._take((offers[0] if whole_banks else min(offers, key=_change)).address)
         return bool(offers)
 
+    def _release(self) -> int | None:
+        """Gives the address that it had."""
+        if (spot := self.residency.tensors.pop(self.tensor, None)) is None:
+            return None
+        self.residency.release(spot.address - self.before, self.size, self.stages, self.users)
+        return spot.address - self.before
+
+    def could_replace(self, other: "_Block") -> bool:
+        residency = self.residency
+        is_outside = self.tensor not in residency.tensors and other.tensor in residency.tensors
+        may_leave = other.tensor not in residency.outline.band_tensors
+        fits = self.size <= residency.hardware.scratchpad_bytes
+        return is_outside and may_leave and fits and self.stages.start < other.stages.stop
+
+    def try_replacing(self, other: "_Block", spare_banks: int) -> None:
+        before, address = self.residency.total_cycles(), other._release()
+        self.choose(spare_banks)
+        if address is not None and self.residency.total_cycles() >= before:
+            self._release()
+            other._take(address)
+
     def choose(self, spare_banks: int) -> None:
         """Take the best place, or none. Of equal ones it keeps the one that it has."""
         residency, block = self.residency, (self.size, self.stages, self.users)
-        known = []
-        if spot := residency.tensors.pop(self.tensor, None):
-            known.append(spot.address - self.before)
-            residency.release(known[0], *block)
+        known = [] if (address := self._release()) is None else [address]
         offers = residency.offers(*block, share_banks=self.shares_banks, first=known)
         best = min(offers, key=_change, default=None)
         if best and self.tensor in residency.outline.band_tensors:

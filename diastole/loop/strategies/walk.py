@@ -118,8 +118,10 @@ class Walk:
         fitted = itertools.islice(filter(None, map(self._shrunk, untried)), _CONSIDERED)
         # The surrogate knows little of another datapath until it has seen a good design on it.
         probes = [self._likeliest(start) for start in fitted]
+        self._try(probes)
+        self._surrogate.fit(self._observations)
         # Nor does it know which banks suit the macros, where area is too short for any others.
-        groups = [[probe, *self._with_other_banks(probe)] for probe in probes]
+        groups = [[probe, *self._hopeful(self._with_other_banks(probe))] for probe in probes]
         self._try(list(itertools.chain(*groups)))
         scored = ([place for place in group if place in self._standings] for group in groups)
         leaders = [min(group, key=self._standings.__getitem__) for group in scored if group]
@@ -178,13 +180,21 @@ class Walk:
         """Untried designs within the limits that may win, one for each level of optimism."""
         merits = self._explore(centre, restarting=restarting)
         candidates = self._pool.admitted(place for place in merits if place not in self._taken)
-        winner = self._standings[self._best()]
-        bar = winner.log_criterion + _OVER_LIMIT * winner.log_excess + _HOPE
+        bar = self._bar()
         candidates = [place for place in candidates if merits[place][-1] < bar]
         chosen = []
         for level in range(min(len(OPTIMISM), len(candidates))):
             chosen.append(candidates.pop(np.argmin([merits[p][level] for p in candidates])))
         return chosen
+
+    def _bar(self) -> float:
+        """The most optimistic merit of a design that is worth trying is below this."""
+        winner = self._standings[self._best()]
+        return winner.log_criterion + _OVER_LIMIT * winner.log_excess + _HOPE
+
+    def _hopeful(self, places: Sequence[Place]) -> list[Place]:
+        hopes = self._merits(places)[:, -1] < self._bar() if places else []
+        return list(itertools.compress(places, hopes))
 
     def _explore(self, centre: Place, *, restarting: bool) -> dict[Place, Floats]:
         """Merits around `centre`: of every pair of steps, and on from the best while they rise."""
