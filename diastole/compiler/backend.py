@@ -171,7 +171,8 @@ class Backend:
     ) -> Scheduled:
         """Stages with equal nests and capacity are scheduled once."""
         nest = planner.nest
-        loads_ahead = number in preloads.during and not residency.outline.loops_around[number]
+        issues_loads = number in preloads.during and not residency.outline.loops_around[number]
+        loads_ahead = issues_loads and bool(planner.moved)
         beside = _next_band_cycles(residency, number)
         kind = nest.signature, planner.capacity, constraints, loads_ahead, beside
         if (kind, effort) not in self._chosen:

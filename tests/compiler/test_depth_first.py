@@ -14,7 +14,7 @@ from diastole.compiler.schedule.bands import groups_ending_at
 from diastole.compiler.schedule.outline import Outline
 from diastole.compiler.workloads.builder import LINEAR, Builder
 from diastole.dsa.errors import UserError
-from diastole.dsa.hardware import Hardware
+from diastole.dsa.hardware import PRESETS, Hardware
 from tests.compiler.checks import assert_matches_evaluator
 
 LEAN = Hardware(rows=8, cols=8, scratchpad_kib=24, banks=6, accumulator_kib=4, bus_bytes=4)
@@ -198,3 +198,35 @@ def test_short_rows_of_int16_are_split_at_the_lanes_rate():
     compiled = compile_workload(dsl.Workload(y), Hardware())
     vectors = x.size // 16
     assert compiled.cycles <= 1.25 * (2 + 3) * vectors
+
+
+WIDE = PRESETS["edge16"].replace(
+    rows=32,
+    cols=32,
+    window_bytes=32,
+    bus_bytes=16,
+    scratchpad_kib=160,
+    banks=10,
+    accumulator_kib=32,
+)
+
+
+def test_of_two_tensors_that_do_not_fit_together_the_one_that_saves_more_stays():
+    net = Builder()
+    x = net.conv("first", net.image(14, 14, 64), 64, 1)
+    wide = net.depthwise("depthwise", net.conv("expand", x, 384, 1))
+    workload = net.finish(net.add("add", net.conv("project", wide, 64, 1, keep=LINEAR), x))
+    chosen = compile_workload(workload, WIDE)
+    assert not bands_of(chosen)
+    # The product has its weights to load too, so it needs the bus more than the filter does.
+    first_stays = "preload_beam = 4\n[stage.expand]\non_chip = true\n"
+    assert chosen.cycles < 0.95 * compile_workload(workload, WIDE, schedules=first_stays).cycles
+    assert_matches_evaluator(chosen)
+
+
+def test_a_filters_tiles_share_their_borders():
+    net = Builder()
+    workload = net.finish(net.depthwise("depthwise", net.image(14, 14, 384)))
+    (layer,) = compile_workload(workload, WIDE).layers
+    # Two rows of padding, and each channel's taps and parameters. No row comes twice.
+    assert layer.bytes_loaded <= (14 + 2) * 14 * 384 + 20 * 384

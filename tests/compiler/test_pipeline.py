@@ -11,7 +11,7 @@ from diastole.compiler.nest.lowering import lower
 from diastole.compiler.options import EFFORTS, Options
 from diastole.compiler.passes import graph_passes
 from diastole.compiler.pipeline import LEVELS, compile_workload
-from diastole.compiler.schedule import search
+from diastole.compiler.schedule import memo, search
 from diastole.compiler.workloads.builder import LINEAR, Builder
 from diastole.compiler.workloads.catalog import build
 from diastole.dsa.hardware import PRESETS
@@ -184,3 +184,24 @@ def test_more_than_a_thousand_layers_do_not_recurse():
     for number in range(1200):
         x = dsl.compute(f"x{number}", (8,), dsl.i16, lambda i, x=x: x.padded(1)[i - 1] ^ x[i])
     assert_matches_evaluator(compile_workload(dsl.Workload(x), REF16))
+
+
+def test_a_program_does_not_depend_on_what_was_compiled_before():
+    lean = PRESETS["edge16"].replace(scratchpad_kib=16, banks=8, accumulator_kib=4)
+    changes = (
+        *({}, {"accumulator_kib": 2}, {"banks": 4}, {"scratchpad_kib": 8}, {"queue_depth": 2}),
+        *({"scratchpad_kib": 32, "banks": 16}, {"bus_bytes": 4}, {"memory_latency": 400}),
+        *({"window_bytes": 32}, {"window_bytes": 32, "second_shadow": True}),
+    )
+    machines = [lean.replace(**change) for change in changes]
+    in_turn = [compile_workload(MOBILENET, each).program.instructions for each in machines]
+    for hardware, instructions in zip(machines[1:], in_turn[1:], strict=True):
+        memo.forget()
+        assert compile_workload(MOBILENET, hardware).program.instructions == instructions
+
+
+def test_forgetting_in_the_middle_of_a_compile_changes_nothing(monkeypatch):
+    expected = compile_workload(RESNET, MCU16).program.instructions
+    monkeypatch.setattr(memo, "MOST_ENTRIES", 50)
+    memo.forget()
+    assert compile_workload(RESNET, MCU16).program.instructions == expected

@@ -293,8 +293,9 @@ def _compared(value: object) -> object:
     """All that `==` looks at, as plain lists."""
     if isinstance(value, tuple):
         return [each if isinstance(each, int) else _compared(each) for each in value]
-    if names := _compared_fields(type(value)):
-        return type(value).__name__, _compared(tuple([getattr(value, name) for name in names]))
+    kind: type = type(value)
+    if names := _compared_fields(kind):
+        return kind.__name__, _compared(tuple([getattr(value, name) for name in names]))
     return value.name if isinstance(value, enum.Enum) else value
 
 

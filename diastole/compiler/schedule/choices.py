@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from diastole.compiler.nest.nest import Filter, Loop, Use
 from diastole.compiler.schedule.plan import DOUBLE, SHARED, SINGLE, Planner, Schedule
@@ -16,6 +16,7 @@ SMALL_PARAMETER_BYTES = 8192
 USUAL_TILES = ((1, 16), (1, 4), (2, 8), (4, 2))
 """The widths of a tile, in the array's columns, and its points, in the array's rows."""
 
+_PORTS = tuple(Use)
 _SCARCE_BUFFERINGS = (
     # streamed, stationary, vector, result, paired
     (DOUBLE, DOUBLE, MIRRORED, DOUBLE, False),
@@ -97,11 +98,15 @@ class Choices:
         self.orders = self._orders() if constraints.order is None else [constraints.order]
         self.spills = (False, True) if constraints.spill is None else (constraints.spill,)
         self.doubled = self.buffering([DOUBLE] * len(self.nest.operands), False)
-        scarce = (
-            self.buffering([by_use[list(Use).index(o.use)] for o in self.nest.operands], paired)
-            for *by_use, paired in _SCARCE_BUFFERINGS
+
+    @cached_property
+    def scarce(self) -> list[Buffering]:
+        ports = [_PORTS.index(operand.use) for operand in self.nest.operands]
+        options = (
+            self.buffering([by_port[port] for port in ports], paired)
+            for *by_port, paired in _SCARCE_BUFFERINGS
         )
-        self.scarce = [option for option in dict.fromkeys(scarce) if option != self.doubled]
+        return [option for option in dict.fromkeys(options) if option != self.doubled]
 
     def buffering(self, depths: list[int], paired: bool) -> Buffering:
         for number, stays in enumerate(self.planner.capacity.resident):

@@ -4,7 +4,6 @@ import copy
 import functools
 import itertools
 import math
-import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -84,14 +83,17 @@ class Residency:
             )
 
     def total_cycles(self) -> float:
-        return sum(map(operator.mul, self.cycles, self.outline.repetitions))
+        return sum(a * b for a, b in zip(self.cycles, self.outline.repetitions, strict=True))
 
     def free_runs(self, stage: int) -> tuple[range, ...]:
         """Shortest first."""
         return _free_runs(self.taken[stage], self.hardware.banks)
 
     def capacity(self, stage: int) -> Capacity:
-        return Capacity(tuple(map(bool, self.masks[stage])), self.run_lengths(self.taken[stage]))
+        """A stage with no use for banks is told of none, so that more stages are alike."""
+        resident = tuple(map(bool, self.masks[stage]))
+        needs_banks = not all(resident) or self.work[stage].may_spill
+        return Capacity(resident, self.run_lengths(self.taken[stage]) if needs_banks else ())
 
     def run_lengths(self, taken: int) -> tuple[int, ...]:
         return _run_lengths(taken, self.hardware.banks)

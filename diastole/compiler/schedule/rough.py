@@ -267,6 +267,10 @@ class StageWork:
         if len(factors) > 1 and not self.is_filter:
             # One factor is held, and a busy bus has no time to make up for the wait for it.
             waits += min(factors) * min(1, loads / busy)
+        if stores:
+            # In the same way each of the result's two buffers is filled, and waits to be stored.
+            trips = more_tiles * self._routes.activations.trip_cycles
+            stores = max(stores, (vector_cycles + stores + trips) / 2)
         return max(busy + waits, max(loads, stores) + _ramp_cycles(busy)) + price
 
     def _pools(self, moved: Sequence[Stream], spare_lane_cycles: float) -> list[_Pool]:

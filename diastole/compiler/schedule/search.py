@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from diastole.compiler.nest.nest import Product, Use
-from diastole.compiler.schedule.choices import Choices, Constraints, StageError
+from diastole.compiler.schedule.choices import Buffering, Choices, Constraints, StageError
 from diastole.compiler.schedule.estimate import Estimator, Paths, Work
 from diastole.compiler.schedule.plan import (
     DOUBLE,
@@ -242,17 +242,22 @@ class Search:
             level > (0 if self.short_inputs else spatial_levels) for level in tiling.levels[:-1]
         )
 
+    def _bufferings(self, tiling: Tiling) -> Iterator[Buffering]:
+        """Best first."""
+        planner, choices = self.planner, self.choices
+        yield choices.doubled
+        least_bytes = sum([tiling.buffer_bytes[number] for number in planner.moved])
+        if least_bytes <= sum(planner.capacity.runs) * planner.hardware.bank_bytes:
+            yield choices.buffering([SINGLE if h else DOUBLE for h in tiling.hoisted], False)
+            yield from choices.scarce
+
     def _buffer(
         self, schedule: Schedule, tiling: Tiling
     ) -> tuple[Candidate | None, Refusal | None]:
-        planner, choices, estimator = self.planner, self.choices, self.estimator
-        kept_once = choices.buffering([SINGLE if h else DOUBLE for h in tiling.hoisted], False)
-        least_bytes = sum([tiling.buffer_bytes[number] for number in planner.moved])
-        could_fit = least_bytes <= sum(planner.capacity.runs) * planner.hardware.bank_bytes
-        options = (choices.doubled, kept_once, *choices.scarce) if could_fit else (choices.doubled,)
+        planner, estimator = self.planner, self.estimator
         found: list[Candidate] = []
         refusal, seen = None, set()
-        for depths, paired in options:
+        for depths, paired in self._bufferings(tiling):
             once = zip(depths, tiling.levels, strict=True)
             buffers = tuple([_TILED[depth] if level else _ONCE[depth] for depth, level in once])
             if (buffers, paired) in seen:

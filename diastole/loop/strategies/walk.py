@@ -193,8 +193,9 @@ class Walk:
         return winner.log_criterion + _OVER_LIMIT * winner.log_excess + _HOPE
 
     def _hopeful(self, places: Sequence[Place]) -> list[Place]:
-        hopes = self._merits(places)[:, -1] < self._bar() if places else []
-        return list(itertools.compress(places, hopes))
+        if not places:
+            return []
+        return list(itertools.compress(places, self._merits(places)[:, -1] < self._bar()))
 
     def _explore(self, centre: Place, *, restarting: bool) -> dict[Place, Floats]:
         """Merits around `centre`: of every pair of steps, and on from the best while they rise."""
