@@ -20,11 +20,12 @@ from diastole.sim.gates.energy import run_on_gates
 
 TOLERANCE = 0.15
 MACHINES = (
-    machine((4, 4, 4, 8, 16, 4, 8, 8, 4), FILTER, ACCUMULATOR),
-    machine((2, 4, 2, 4, 8, 2, 8, 4, 1), QUEUES),
-    machine((8, 8, 8, 8, 96, 16, 8, 8, 2), FILTER),
-    machine((16, 8, 4, 5, 80, 16, 8, 4, 4), FILTER, ACCUMULATOR, QUEUES),
+    machine((4, 4, 2, 4, 32, 4, 4, 4, 2)),
+    machine((8, 4, 4, 6, 48, 8, 8, 4, 2), FILTER, ACCUMULATOR, QUEUES),
+    machine((4, 16, 8, 8, 64, 16, 16, 8, 4), ACCUMULATOR),
+    diastole.load_hardware("edge16"),
 )
+"""They had no part in the fit, nor in the choice of its terms."""
 MACS = 60_000
 
 

@@ -57,7 +57,7 @@ class Program:
     their contents from it to the first run, and from each run to the next.
     """
     weight_densities: Callable[[], tuple[float, ...]] = tuple
-    """For each layer, the share of its MACs whose weight is not zero. Empty if none is known."""
+    """For each layer, the share of its MACs that no zero weight spares. Empty if none is known."""
 
     @cached_property
     def constants(self) -> bytes:

@@ -1,4 +1,5 @@
 import itertools
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -78,6 +79,7 @@ def test_matrix_events_equal_a_walk_of_the_loops(counts, depth, width, reduce_lo
     events = instruction_events(matrix, HARDWARE)
     assert (events.macs, events.scratchpad_reads) == (macs, reads)
     assert events.accumulator_reads == 8 * added
+    assert (events.array_points, events.array_passes) == (math.prod(counts), math.prod(counts[2:]))
 
 
 def test_a_vector_source_is_read_only_when_a_loop_moves_it():
@@ -138,3 +140,13 @@ def test_zero_weights_count_apart_and_survive_a_compiled_folder(tmp_path):
     for each in (program, bundle.load(tmp_path)[0]):
         events = count_events(each).total
         assert (events.macs, events.nonzero_macs) == (64 * 32 * 32, 64 * 32 * 8)
+
+
+def test_weights_that_stream_spare_a_multiplier_only_between_two_zeros():
+    weights = np.where(np.random.default_rng(0).permutation(1024) < 256, 5, 0).reshape(32, 32)
+    x, w, k = dsl.input("x", (32, 32), dsl.i8), dsl.constant(weights, dsl.i8), dsl.axis(32)
+    product = dsl.compute("y", (32, 32), dsl.i32, lambda i, j: dsl.sum(x[i, k] * w[k, j], k))
+    compiled = diastole.compile(dsl.Workload(product), options=diastole.Options(dataflow="is"))
+    events = count_events(compiled.program).total
+    assert events.nonzero_macs == 32**3 * (1 - 0.75 * 0.75)
+    assert events.array_points == 32**3 // (16 * 16)

@@ -14,18 +14,20 @@ _DENSITIES: WeakKeyDictionary[ir.Tensor, float] = WeakKeyDictionary()
 
 
 def weight_densities(outline: Outline, layers: Sequence[str]) -> tuple[float, ...]:
-    """For each of `layers`, the share of its products in which no constant factor is zero."""
+    """For each of `layers`, the share of its products that no zero weight spares."""
     every: defaultdict[str, float] = defaultdict(float)
     nonzero: defaultdict[str, float] = defaultdict(float)
     stages = zip(outline.nests, outline.reported_layers, outline.repetitions, strict=True)
     for nest, layer, times in stages:
         if product := nest.product:
-            factors = (
-                nest.operands[read.operand] for read in (product.streamed, product.stationary)
+            streamed, stationary = (
+                _density(nest.operands[read.operand].tensor)
+                for read in (product.streamed, product.stationary)
             )
             products = times * math.prod(loop.extent for loop in nest.loops)
             every[layer] += products
-            nonzero[layer] += products * min(_density(factor.tensor) for factor in factors)
+            # Where the weights stream, a multiplier rests only between two zeros.
+            nonzero[layer] += products * min(stationary, 1 - (1 - streamed) ** 2)
     return tuple(nonzero[layer] / every[layer] if every[layer] else 1.0 for layer in layers)
 
 

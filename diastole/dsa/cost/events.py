@@ -58,7 +58,11 @@ class Events(NamedTuple):
     """Like those of loads: a cycle a beat and the pipeline's length, but no wait for the memory."""
     dispatch_cycles: int = 0
     nonzero_macs: int = 0
-    """The MACs less those with a weight that is known to be zero, whose multiplier stays still."""
+    """The MACs less those whose multiplier stays still, for weights that are known to be zero."""
+    array_points: int = 0
+    """Windows of `x` that stream into the array."""
+    array_passes: int = 0
+    """Each shifts a tile of weights in."""
 
     def beats_by_buffer(self) -> dict[str, int]:
         """The bus beats of each of `system.BUFFERS`."""
@@ -220,6 +224,8 @@ def _matrix(matrix: isa.Matrix, hardware: Hardware) -> Events:
         scratchpad_reads=pace.passes * pace.points + weight_reads,
         accumulator_reads=(rows - replaced) * hardware.cols,
         accumulator_writes=rows * hardware.cols,
+        array_points=pace.passes * pace.points,
+        array_passes=pace.passes,
     )
 
 

@@ -34,6 +34,10 @@ class Measured(NamedTuple):
     leakage_uw: float
     logic_ns: float
     after_sram_ns: float
+    whole_clock_pj: Mapping[str, float]
+    """By block, for a cycle in which every gate is open."""
+    idle_clock_pj: Mapping[str, float]
+    """The same with every gate shut."""
 
 
 def calibrate(
@@ -127,14 +131,16 @@ def measure(
     mapped, paths = flow.map_and_time(hardware, library, technology, flow.silent)
     logic_ns = max(path.delay_ns for path in paths if not path.from_sram)
     after_ns = flow.after_sram_ns(hardware, technology, paths)
-    figures = Measured(hardware, mapped.logic_um2(), mapped.leakage_uw(), logic_ns, after_ns)
-    return figures, mapped.design
+    design = mapped.design
+    clock_pj = design.cycle_pj(design.clock_sources >= 0), design.cycle_pj(design.always_clocked)
+    logic = mapped.logic_um2(), mapped.leakage_uw(), logic_ns, after_ns
+    return Measured(hardware, *logic, *clock_pj), design
 
 
 def fit_cells(
     measured: Sequence[Measured], library: CellLibrary, technology: Technology
 ) -> Technology:
-    """`technology` with the area, the clock and the leakage of the machines `measured`."""
+    """`technology` with all that the machines `measured` tell without running a program."""
     machines = [each.hardware for each in measured]
     logic_mm2 = sum(sum(each.logic_um2.values()) for each in measured) / 1e6
     leakage_mw = sum(each.leakage_uw for each in measured) / 1e3
@@ -149,8 +155,40 @@ def fit_cells(
         logic_ns=_fit_delay(machines, [each.logic_ns for each in measured]),
         after_sram_ns=_fit_delay(machines, [each.after_sram_ns for each in measured]),
         energy=dataclasses.replace(
-            technology.energy, leakage_mw_per_mm2=_rounded(leakage_mw / logic_mm2)
+            technology.energy,
+            clock_pj={block: _fit_steady_clock(block, measured) for block in measured[0].logic_um2},
+            leakage_mw_per_mm2=_rounded(leakage_mw / logic_mm2),
         ),
+    )
+
+
+def _fit_steady_clock(block: str, measured: Sequence[Measured]) -> Formula:
+    """What a block's clock takes in every cycle: all of it, or the tree above its gates.
+
+    That follows its flip-flops and not its area. Gates hardly change how many there are, so every
+    machine tells what the whole clock takes.
+    """
+    sizes = [
+        term.replace(f"*{structure.GATING}", "")
+        for term in structure.TERMS[block]
+        if structure.UNGATED not in term
+    ]
+    terms = list(dict.fromkeys([CONSTANT, *sizes]))
+    machines = [each.hardware for each in measured]
+    gates = structure.GATE_TERMS
+    whole = fit([*terms, *gates], machines, [each.whole_clock_pj[block] for each in measured])
+    parts = {structure.UNGATED: {t: pj for t, pj in whole.coefficients.items() if t not in gates}}
+    if gated := [each for each in measured if each.hardware.clock_gating]:
+        idle_pj = [each.idle_clock_pj[block] for each in gated]
+        parts[structure.GATING] = dict(
+            fit(terms, [g.hardware for g in gated], idle_pj).coefficients
+        )
+    return Formula(
+        {
+            f"cycles*{term}*{knob}".replace(f"*{CONSTANT}*", "*"): pj
+            for knob, coefficients in parts.items()
+            for term, pj in coefficients.items()
+        }
     )
 
 

@@ -196,3 +196,24 @@ class Design:
             for cells in single:
                 source[cells.outputs] = source[cells.inputs[:, 0]]
         return source
+
+    @cached_property
+    def always_clocked(self) -> NDArray[np.bool_]:
+        """The nets of the clock tree that hang on no gate."""
+        return np.isin(self.clock_sources, self.ports.get(CLOCK, []))
+
+    @cached_property
+    def toggle_pj(self) -> NDArray[np.float64]:
+        """What one change of each net takes: its charge, and the energy inside the cells on it."""
+        prices_pj = self.load_pf * self.library.supply_volts**2 / 2
+        for kind, cells in self.cells.items():
+            cell = self.library.by_type[kind]
+            prices_pj[cells.outputs] += cell.toggle_pj
+            for pin, nets in zip(cell.pins, cells.inputs.T, strict=True):
+                np.add.at(prices_pj, nets, pin.toggle_pj)
+        return prices_pj
+
+    def cycle_pj(self, clocked: NDArray[np.bool_]) -> dict[str, float]:
+        """By block, what those nets take to rise and fall once."""
+        spent_pj = 2 * self.toggle_pj * clocked
+        return {block: float(spent_pj[nets].sum()) for block, nets in self.blocks().items()}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from diastole.dsa.hardware import Hardware
 
-_UNGATED = "no_clock_gating"
+UNGATED = "no_clock_gating"
 """A clock gate takes the place of a multiplexer for each bit, so most blocks shrink with gating."""
 _DMA = (
     "1",
@@ -13,14 +13,14 @@ _DMA = (
     "queue_depth",
     "paced_bursts",
     "high_address_bits",
-    _UNGATED,
+    UNGATED,
 )
 
 TERMS: Mapping[str, tuple[str, ...]] = {
     # Cells, whose sums widen down a column, and the triangles of registers that skew the edges.
     "array": (
         "rows*cols*clock_gating",
-        f"rows*cols*{_UNGATED}",
+        f"rows*cols*{UNGATED}",
         "rows*cols*log_rows",
         "rows*rows",
         "cols*cols",
@@ -56,8 +56,8 @@ TERMS: Mapping[str, tuple[str, ...]] = {
         "vector_lanes",
         "vector_lanes*vector_lanes",
         "vector_bytes",
-        _UNGATED,
-        f"vector_lanes*{_UNGATED}",
+        UNGATED,
+        f"vector_lanes*{UNGATED}",
     ),
     # Loop nests, the array's feed, and addresses that travel beside the sums.
     "matrix": (
@@ -71,7 +71,7 @@ TERMS: Mapping[str, tuple[str, ...]] = {
         "int4_weights",
         "cols*int4_weights",
         "cols*second_shadow",
-        _UNGATED,
+        UNGATED,
     ),
     # Each slot of the scoreboard has a bit for every bank and for every slot of the other engines.
     "dispatcher": (
@@ -86,22 +86,25 @@ TERMS: Mapping[str, tuple[str, ...]] = {
         "register_queue_words",
         "runtime_addresses",
         "ordered_bus",
-        _UNGATED,
+        UNGATED,
     ),
     # Unfinished loads wait in registers for their data.
     "load": (
         *_DMA,
         "queue_depth*address_bits",
         "queue_depth*banks",
-        f"queue_depth*{_UNGATED}",
+        f"queue_depth*{UNGATED}",
         "bus_bytes*weight_coding",
         "bus_bytes*single_port_queues",
     ),
-    "store": (*_DMA, f"bus_bytes*{_UNGATED}", "runtime_addresses"),
-    "registers": ("1", "paced_bursts", "ordered_bus", "high_address_bits", _UNGATED),
+    "store": (*_DMA, f"bus_bytes*{UNGATED}", "runtime_addresses"),
+    "registers": ("1", "paced_bursts", "ordered_bus", "high_address_bits", UNGATED),
     "top": ("1",),
 }
 """The top module's own few gates are the block "top"."""
+
+GATE_TERMS = ("clock_gating", "rows*cols*clock_gating", "vector_lanes*clock_gating")
+"""What the clock gates add to a block's clock."""
 
 CLOCK_TERMS = ("1", "log_rows", "log_vector_lanes", "log_banks", "log_window_bytes", "uneven_banks")
 
@@ -136,6 +139,9 @@ ACTIVITY_MACHINES = (
     machine((16, 8, 8, 12, 1000, 24, 4, 8, 1), GATING, ACCUMULATOR, CODING),
     machine((16, 16, 16, 8, 256, 32, 16, 4, 4), QUEUES),
     machine((16, 16, 16, 4, 64, 8, 8, 4, 2), GATING, FILTER, ACCUMULATOR, QUEUES, window_bytes=16),
+    machine((4, 32, 8, 6, 40, 128, 8, 2, 2), GATING, FILTER, ORDERED, ADDRESSES, INT4),
+    machine((8, 4, 4, 4, 32, 2, 64, 16, 8), GATING, QUEUES, SHADOW, axi_address_bits=40),
+    machine((2, 16, 2, 20, 24, 16, 4, 4, 32), GATING, PACED, ORDERED, axi_address_bits=48),
 )
 """These also run programs at gate level."""
 
@@ -144,10 +150,7 @@ FIT_MACHINES = (
     machine((2, 2, 2, 4, 4, 1, 4, 2, 1)),
     machine((4, 4, 2, 32, 512, 8, 4, 16, 4), ORDERED, PACED, INT4, SHADOW),
     machine((32, 4, 2, 4, 2048, 4, 8, 4, 16), ACCUMULATOR, CODING, axi_address_bits=64),
-    machine((4, 32, 8, 6, 40, 128, 8, 2, 2), GATING, FILTER, ORDERED, ADDRESSES, INT4),
-    machine((8, 4, 4, 4, 32, 2, 64, 16, 8), GATING, QUEUES, SHADOW, axi_address_bits=40),
     machine((32, 32, 32, 4, 128, 256, 32, 8, 4), FILTER, INT4, SHADOW, CODING),
-    machine((2, 16, 2, 20, 24, 16, 4, 4, 32), GATING, PACED, ORDERED, axi_address_bits=48),
     machine((64, 64, 4, 4, 4096, 512, 16, 2, 2), ACCUMULATOR),
     machine((4, 8, 8, 5, 20, 6, 32, 16, 4), QUEUES, ADDRESSES, PACED),
     machine((32, 16, 2, 7, 112, 12, 8, 16, 2), GATING, SHADOW, ADDRESSES, CODING, window_bytes=64),

@@ -5,9 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from diastole.dsa import cost
 from diastole.dsa.cost.events import Events, count_events
 from diastole.dsa.cost.formula import Formula, variables
@@ -22,27 +19,38 @@ from diastole.sim.verilator.cache import Log
 
 _ENERGY_BLOCKS = {"matrix": "array", **{block: block for block in LOGIC_BLOCKS}}
 """The block of a run's energy that a block of logic is charged to, if it is not "control"."""
-_GATINGS = ("clock_gating", "no_clock_gating")
 _WINDOWS = ("scratchpad_reads*window_bytes", "scratchpad_writes*window_bytes")
 _BEATS = ("load_cycles", "store_cycles", "bytes_loaded", "bytes_stored")
+_FEEDS = ("array_points", "array_points*rows", "array_passes", "array_passes*rows*cols")
 _EVENT_TERMS = {
-    "array": ("nonzero_macs", "filter_macs", "cell_cycles", "accumulator_writes", "matrix_cycles"),
+    "array": (
+        *("nonzero_macs", "filter_macs", "cell_cycles", "accumulator_writes"),
+        *(*_FEEDS, "array_points*cols*cols"),
+    ),
     "vector": ("vector_ops", "vector_cycles", "vector_cycles*vector_lanes", "accumulator_reads"),
     "scratchpad": (*_WINDOWS, *(f"{term}*banks" for term in _WINDOWS)),
     "accumulator": ("accumulator_reads", "accumulator_writes"),
     "control": ("instruction_words", "fetch_beats", "cycles", *_BEATS),
 }
 _BUSY_TERMS = {
-    "array": ("cell_cycles", "matrix_cycles*block_mm2"),
-    "matrix": ("matrix_cycles*block_mm2",),
+    # The cells; the triangles that skew points and sums; the shadows, and the triangle before them.
+    "array": (
+        *("cell_cycles", "filter_macs", "matrix_cycles*block_mm2"),
+        *("array_points*rows*rows", "array_points*cols*cols"),
+        *("array_passes*rows*rows*cols", "array_passes*rows*cols*cols"),
+    ),
+    "matrix": ("matrix_cycles*block_mm2", *_FEEDS, "array_points*cols"),
     "accumulator": ("accumulator_reads", "accumulator_writes"),
-    "scratchpad": _WINDOWS,
+    "scratchpad": (*_WINDOWS, "scratchpad_reads", "scratchpad_writes"),
     "vector": ("vector_ops", "vector_cycles", "vector_cycles*vector_lanes"),
-    "dispatcher": ("dispatch_cycles*block_mm2",),
-    "load": ("load_cycles*block_mm2",),
-    "store": ("store_cycles*block_mm2",),
+    "dispatcher": (
+        *("dispatch_cycles*block_mm2", "instruction_words"),
+        "instructions*queue_depth*queue_depth",
+    ),
+    "load": ("load_cycles*block_mm2", "load_cycles", "bytes_loaded"),
+    "store": ("store_cycles*block_mm2", "store_cycles", "bytes_stored"),
 }
-"""What takes a clock in each block with `clock_gating`, beside the tree above the gates."""
+"""What takes a clock in each block with `clock_gating`, behind its gates."""
 
 
 class GateRun(NamedTuple):
@@ -55,6 +63,8 @@ class GateRun(NamedTuple):
     """By block of `LOGIC_BLOCKS`."""
     clock_pj: Mapping[str, float]
     """By block of logic."""
+    gated_pj: Mapping[str, float]
+    """The part of that which is spent behind clock gates."""
 
     def blocks_pj(self) -> dict[str, float]:
         """Named as in `cost.logic_pj`."""
@@ -64,33 +74,26 @@ class GateRun(NamedTuple):
 
 def run_on_gates(design: Design, jobs: Sequence[Job], log: Log) -> list[GateRun]:
     """The energy of each job's first run."""
-    prices_pj, in_clock = toggle_pj(design), design.clock_sources >= 0
-    runs = []
+    in_clock, runs = design.clock_sources >= 0, []
+    is_gated = in_clock & ~design.always_clocked
     for job, toggles in zip(jobs, count_toggles(design, jobs, log), strict=True):
-        spent_pj = toggles * prices_pj
+        spent_pj = toggles * design.toggle_pj
         event_pj: Counter[str] = Counter()
-        clock_pj = {}
+        clock_pj, gated_pj = {}, {}
         for block, nets in design.blocks().items():
             clock_pj[block] = float(spent_pj[nets][in_clock[nets]].sum())
+            gated_pj[block] = float(spent_pj[nets][is_gated[nets]].sum())
             event_pj[_ENERGY_BLOCKS.get(block, "control")] += spent_pj[nets][~in_clock[nets]].sum()
         events, cycles = count_events(job.program).total, time_program(job.program).cycles
-        runs.append(GateRun(job.program.hardware, events, cycles, event_pj, clock_pj))
+        runs.append(GateRun(job.program.hardware, events, cycles, event_pj, clock_pj, gated_pj))
     return runs
 
 
-def toggle_pj(design: Design) -> NDArray[np.float64]:
-    """What one change of each net takes: its charge, and the energy inside the cells on it."""
-    prices_pj = design.load_pf * design.library.supply_volts**2 / 2
-    for kind, cells in design.cells.items():
-        cell = design.library.by_type[kind]
-        prices_pj[cells.outputs] += cell.toggle_pj
-        for pin, nets in zip(cell.pins, cells.inputs.T, strict=True):
-            np.add.at(prices_pj, nets, pin.toggle_pj)
-    return prices_pj
-
-
 def fit_energy(runs: Sequence[GateRun], technology: Technology) -> EnergyCosts:
-    """The technology's energy, with formulas for its logic that are fitted to `runs`."""
+    """The technology's energy, with formulas for its logic that are fitted to `runs`.
+
+    Its formulas for the clock must be of the part that never stops, which needs no run.
+    """
     totals_pj = [sum(run.blocks_pj().values()) for run in runs]
 
     def fitted(block: str, terms: Sequence[str], spent: Callable[[GateRun], float]) -> Formula:
@@ -107,13 +110,14 @@ def fit_energy(runs: Sequence[GateRun], technology: Technology) -> EnergyCosts:
 
     def event_formula(block: str) -> Formula:
         # Without gates, data also ripples through what is idle.
-        terms = [f"{term}*{gating}" for term in _EVENT_TERMS[block] for gating in _GATINGS]
+        terms = [*_EVENT_TERMS[block], *(f"{t}*no_clock_gating" for t in _EVENT_TERMS[block])]
         return fitted(block, terms, lambda run: run.event_pj.get(block, 0))
 
     def clock_formula(block: str) -> Formula:
-        terms = [f"cycles*block_mm2*{gating}" for gating in _GATINGS]
-        terms += [f"{term}*clock_gating" for term in _BUSY_TERMS.get(block, ())]
-        return fitted(block, terms, lambda run: run.clock_pj.get(block, 0))
+        coefficients = dict(technology.energy.clock_pj[block].coefficients)
+        if terms := [f"{term}*clock_gating" for term in _BUSY_TERMS.get(block, ())]:
+            coefficients |= fitted(block, terms, lambda run: run.gated_pj[block]).coefficients
+        return Formula(coefficients)
 
     return dataclasses.replace(
         technology.energy,

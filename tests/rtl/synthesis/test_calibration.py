@@ -4,8 +4,10 @@ import pytest
 
 import diastole
 from diastole.dsa.cost.formula import Formula, variables
+from diastole.dsa.cost.technology_file import load_technology
 from diastole.dsa.errors import UserError
-from diastole.rtl.synthesis.calibration import fit
+from diastole.rtl.synthesis.calibration import Measured, fit, fit_cells
+from diastole.rtl.synthesis.cells import default_cells
 from diastole.rtl.synthesis.hierarchy import split
 from diastole.rtl.synthesis.structure import FABRIC_MACHINES, FABRIC_TERMS, FIT_MACHINES, TERMS
 
@@ -18,6 +20,21 @@ def test_the_machines_tell_every_term_apart(blocks, machines):
         planted = Formula({term: 100 + 7 * number for number, term in enumerate(terms)})
         found = fit(terms, machines, [planted(variables(each)) for each in machines])
         assert found.coefficients == pytest.approx(planted.coefficients, rel=1e-3)
+
+
+@pytest.mark.parametrize(("gated", "expected_pj"), [(False, 40 + 9 * 64), (True, 2 + 64)])
+def test_the_steady_clock_follows_flip_flops_and_not_area(gated, expected_pj):
+    def measured(hardware):
+        lanes, gates = hardware.vector_lanes, hardware.clock_gating
+        whole_pj = 40 + 9 * lanes + 3 * gates
+        idle_pj = 2 + lanes if gates else whole_pj
+        area = {"vector": 1000 * lanes * lanes}
+        return Measured(hardware, area, 1, 1, 1, {"vector": whole_pj}, {"vector": idle_pj})
+
+    fitted = fit_cells([*map(measured, FIT_MACHINES)], default_cells(), load_technology())
+    wide = diastole.Hardware(cols=64, clock_gating=gated)
+    prices = fitted.energy.clock_pj["vector"].per_count(variables(wide))
+    assert prices == {"cycles": pytest.approx(expected_pj, rel=1e-3)}
 
 
 def test_a_fit_has_no_negative_term():

@@ -15,7 +15,6 @@ from diastole.rtl.synthesis.cells import (
 from diastole.rtl.synthesis.flat import Design
 from diastole.rtl.synthesis.hierarchy import TOP, count_cells, split
 from diastole.rtl.synthesis.paths import longest_paths
-from diastole.sim.gates.energy import toggle_pj
 
 SHARP = Plane(0, 0, 0, 0)
 
@@ -105,13 +104,14 @@ def test_the_clock_tree_is_followed_through_buffers_and_gates():
     top = module(
         [register("1", 2), invert(CLK, 3, "buf"), gate, invert(4, 5, "buf"), register(2, 6, 5)]
     )
-    sources = Design({TOP: top}, (), LIBRARY).clock_sources
-    assert sources[[2, 3, 4, 5, 6]].tolist() == [-1, CLK, 4, 4, -1]
+    design = Design({TOP: top}, (), LIBRARY)
+    assert design.clock_sources[[2, 3, 4, 5, 6]].tolist() == [-1, CLK, 4, 4, -1]
+    assert design.always_clocked[[2, 3, 4, 5, 6]].tolist() == [False, True, False, False, False]
 
 
 def test_a_toggle_takes_its_charge_and_its_drivers_own_energy():
     top = module([register("0", 2), invert(2, 3), invert(2, 4), invert(2, 5)])
-    assert toggle_pj(Design({TOP: top}, (), LIBRARY))[2] == 3 * 2**2 / 2 + 10
+    assert Design({TOP: top}, (), LIBRARY).toggle_pj[2] == 3 * 2**2 / 2 + 10
 
 
 def test_an_sram_ends_one_path_and_starts_another_with_its_access_time():
