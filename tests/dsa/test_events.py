@@ -140,6 +140,7 @@ def test_zero_weights_count_apart_and_survive_a_compiled_folder(tmp_path):
     for each in (program, bundle.load(tmp_path)[0]):
         events = count_events(each).total
         assert (events.macs, events.nonzero_macs) == (64 * 32 * 32, 64 * 32 * 8)
+        assert 4 * events.nonzero_passes == events.array_passes > 0
 
 
 def test_weights_that_stream_spare_a_multiplier_only_between_two_zeros():

@@ -63,6 +63,8 @@ class Events(NamedTuple):
     """Windows of `x` that stream into the array."""
     array_passes: int = 0
     """Each shifts a tile of weights in."""
+    nonzero_passes: int = 0
+    """The same share of those as of the MACs: zeros shift in without a toggle."""
 
     def beats_by_buffer(self) -> dict[str, int]:
         """The bus beats of each of `system.BUFFERS`."""
@@ -99,7 +101,10 @@ def count_events(program: Program) -> ProgramEvents:
             for start, end in zip(program.layer_starts, ends, strict=True)
         )
         layers = tuple(
-            layer._replace(nonzero_macs=round(density * layer.macs))
+            layer._replace(
+                nonzero_macs=round(density * layer.macs),
+                nonzero_passes=round(density * layer.array_passes),
+            )
             for layer, density in zip(sums, densities, strict=True)
         )
         counted = _COUNTED[program] = ProgramEvents(_sum(layers), layers)

@@ -21,11 +21,11 @@ _ENERGY_BLOCKS = {"matrix": "array", **{block: block for block in LOGIC_BLOCKS}}
 """The block of a run's energy that a block of logic is charged to, if it is not "control"."""
 _WINDOWS = ("scratchpad_reads*window_bytes", "scratchpad_writes*window_bytes")
 _BEATS = ("load_cycles", "store_cycles", "bytes_loaded", "bytes_stored")
-_FEEDS = ("array_points", "array_points*rows", "array_passes", "array_passes*rows*cols")
+_FEEDS = ("array_points", "array_points*rows", "array_passes")
 _EVENT_TERMS = {
     "array": (
         *("nonzero_macs", "filter_macs", "cell_cycles", "accumulator_writes"),
-        *(*_FEEDS, "array_points*cols*cols"),
+        *(*_FEEDS, "nonzero_passes*rows*cols", "array_points*cols*cols"),
     ),
     "vector": ("vector_ops", "vector_cycles", "vector_cycles*vector_lanes", "accumulator_reads"),
     "scratchpad": (*_WINDOWS, *(f"{term}*banks" for term in _WINDOWS)),
@@ -39,7 +39,7 @@ _BUSY_TERMS = {
         *("array_points*rows*rows", "array_points*cols*cols"),
         *("array_passes*rows*rows*cols", "array_passes*rows*cols*cols"),
     ),
-    "matrix": ("matrix_cycles*block_mm2", *_FEEDS, "array_points*cols"),
+    "matrix": ("matrix_cycles*block_mm2", *_FEEDS, "array_passes*rows*cols", "array_points*cols"),
     "accumulator": ("accumulator_reads", "accumulator_writes"),
     "scratchpad": (*_WINDOWS, "scratchpad_reads", "scratchpad_writes"),
     "vector": ("vector_ops", "vector_cycles", "vector_cycles*vector_lanes"),
