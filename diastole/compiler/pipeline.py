@@ -30,7 +30,7 @@ from diastole.dsa.system_fit import occupancy
 from diastole.sim.timing import Timing, time_program
 
 LEVELS = ("dsl", "graph", "nest", "schedule", "asm")
-_BEAMS = ((4,), (1,), (0, 12, 24))
+_BEAMS = ((4,), (), (0, 1, 12, 24))
 """By effort: the widths of the searches for when to load constants. Each gives a program."""
 _SLOW_BEAMS = ((12, 32), (20,), (8, 48, 64))
 """The same where they come from a slow memory, and so decide the cycles."""

@@ -5,6 +5,7 @@ behind when the parent is killed, and import the user's script again in each of 
 """
 
 import contextlib
+import gc
 import os
 import queue
 import signal
@@ -22,12 +23,16 @@ from diastole.loop.workers.base import Evaluators, Log
 ATTEMPTS = 3
 """An evaluation that ends this many workers is recorded as a failure."""
 _GRACE_SECONDS = 5
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+"""The compiler remembers much and leaves hardly any cycles, so looking for them rarely pays."""
 
 
 class _Worker:
     def __init__(self, packed: bytes) -> None:
         self.pipe, theirs = connection.Pipe()
         self.requests: deque[Request] = deque()
+        self.served: Counter[str] = Counter()
+        """How many requests it has had for each workload."""
         self.packed: bytes | None = packed
         """Held until the worker asks for it, so that workers start side by side."""
         paths = os.pathsep.join(path or os.getcwd() for path in sys.path)
@@ -106,12 +111,26 @@ class LocalWorkers:
             worker = min(self._workers, key=lambda worker: len(worker.requests))
             # One compile waits at each worker, to run while the parent is busy with a proposal.
             # A run on RTL is too long to wait behind.
-            waiting = [*worker.requests, self._queue[0]]
-            if len(waiting) > (1 if any(request.rtl_version for request in waiting) else 2):
+            request = self._next_for(worker)
+            waiting = [*worker.requests, request]
+            if len(waiting) > (1 if any(each.rtl_version for each in waiting) else 2):
                 return
-            worker.requests.append(self._queue.popleft())
+            self._queue.remove(request)
+            worker.requests.append(request)
+            worker.served[request.workload_key] += 1
             if worker.packed is None:
-                worker.send(worker.requests[-1])
+                worker.send(request)
+
+    def _next_for(self, worker: _Worker) -> Request:
+        """The first for the workload that is most its own, since its compiler knows that best."""
+        if self._queue[0].rtl_version:
+            return self._queue[0]
+        firsts = {request.workload_key: request for request in reversed(self._queue)}
+
+        def share(key: str) -> float:
+            return (1 + worker.served[key]) / sum(1 + each.served[key] for each in self._workers)
+
+        return firsts[max(firsts, key=share)]
 
     def _replace(self, worker: _Worker) -> tuple[Request, Outcome] | None:
         self._workers.remove(worker)
@@ -141,6 +160,7 @@ def _serve(pipe: connection.Connection) -> None:
                 inbox.put(pipe.recv())
         signal.pthread_kill(main_thread, signal.SIGINT)
 
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     main_thread = threading.get_ident()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     pipe.send(None)
