@@ -29,9 +29,9 @@ from diastole.dsa.hardware import Hardware
 from diastole.dsa.program import Program
 from diastole.sim.timing import count_cycles
 
-_BREADTH = (1, 2, 10)
+_BREADTH = (1, 1.5, 10)
 """By effort: how many candidates are estimated, relative to effort 0."""
-_TIMED = (0, 4, 24)
+_TIMED = (0, 3, 24)
 """By effort: how many candidates are timed for each distinct stage, beyond what its size earns."""
 _TRIALS_PER_TIMING = 120
 

@@ -91,7 +91,7 @@ class Search:
         legal = {(c.family, c.schedule.tiles): c for c, _ in self._tried.values() if c}
         return sorted(legal.values(), key=lambda candidate: candidate.cycles)
 
-    def improve(self, breadth: int = 1) -> Candidate:
+    def improve(self, breadth: float = 1) -> Candidate:
         """Climb from the best so far, then from other loop orders, then from random moves."""
         budget = self._spent + breadth * self.trials
         if self.trials >= SEEDED_TRIALS and isinstance(self.nest.kind, Product):
