@@ -49,14 +49,14 @@ def group_buffers(planner: Planner, schedule: Schedule, tiling: Tiling) -> list[
     groups: dict[tuple[int, Use, int], list[int]] = {}
     mirrored = []
     for number in planner.moved:
-        level, port = tiling.levels[number], operands[number].use
+        level, port, depth = tiling.levels[number], operands[number].use, schedule.buffers[number]
         if schedule.paired and port is Use.STREAMED:
             port = Use.STATIONARY
-        if schedule.buffers[number] == SHARED:
+        if depth == SHARED:
             key = _SHARED_POOL
-        elif schedule.buffers[number] >= DOUBLE and level:
+        elif depth >= DOUBLE and level:
             key = DOUBLE, port, level
-        elif schedule.buffers[number] == MIRRORED:
+        elif depth == MIRRORED:
             mirrored.append(number)
             continue
         else:

@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import math
+import operator
 import random
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
@@ -80,7 +81,7 @@ class Search:
         """What effort 0 spends."""
         self._spent = 0.0
         """In trials: planning and estimating one candidate is 1, and a part of that its share."""
-        self._tried: dict[Schedule, tuple[Candidate | None, Refusal | None]] = {}
+        self._tried: dict[Hashable, tuple[Candidate | None, Refusal | None]] = {}
         self._peaks: set[Schedule] = set()
         """Those with no better neighbour."""
         self._random = random.Random(0)
@@ -146,8 +147,9 @@ class Search:
         for loop, by in moves:
             sizes = self.choices.sizes[loop]
             place = bisect.bisect_left(sizes, tiles[loop]) + by
-            tiles[loop] = sizes[min(max(place, 0), len(sizes) - 1)]
-        return Schedule(tuple(tiles), *schedule[1:])
+            tiles[loop] = sizes[0 if place < 0 else place if place < len(sizes) else -1]
+        _, order, keep, buffers, paired, spill = schedule
+        return Schedule(tuple(tiles), order, keep, buffers, paired, spill)
 
     def _neighbours(self, schedule: Schedule) -> Iterator[Schedule]:
         choices = self.choices
@@ -226,14 +228,15 @@ class Search:
 
     def _evaluate(self, schedule: Schedule) -> tuple[Candidate | None, Refusal | None]:
         """The best buffering of some tiles, order and keep, and why not all buffers are doubled."""
-        key = Schedule(schedule.tiles, schedule.order, schedule.keep, (), False, schedule.spill)
-        if key not in self._tried:
-            tiling = self.planner.tiling(key)
+        key = schedule.tiles, schedule.order, schedule.keep, schedule.spill
+        if (tried := self._tried.get(key)) is None:
+            tiling = self.planner.tiling(schedule)
             self._spent += 0.3
-            self._tried[key] = (
-                (None, tiling) if isinstance(tiling, Refusal) else self._buffer(key, tiling)
+            tried = (
+                (None, tiling) if isinstance(tiling, Refusal) else self._buffer(schedule, tiling)
             )
-        return self._tried[key]
+            self._tried[key] = tried
+        return tried
 
     def _delays_loads_ahead(self, tiling: Tiling) -> bool:
         """They go behind short inputs at once, or else in parts behind each tile's loads."""
@@ -257,13 +260,15 @@ class Search:
         planner, estimator = self.planner, self.estimator
         found: list[Candidate] = []
         refusal, seen = None, set()
+        meanings = [_TILED if level else _ONCE for level in tiling.levels]
         for depths, paired in self._bufferings(tiling):
-            once = zip(depths, tiling.levels, strict=True)
-            buffers = tuple([_TILED[depth] if level else _ONCE[depth] for depth, level in once])
+            buffers = tuple(map(operator.getitem, meanings, depths))
             if (buffers, paired) in seen:
                 continue
             seen.add((buffers, paired))
-            option = Schedule(*schedule[:3], buffers, paired, schedule.spill)
+            option = Schedule(
+                schedule.tiles, schedule.order, schedule.keep, buffers, paired, schedule.spill
+            )
             pools = group_buffers(planner, option, tiling)
             self._spent += 0.1
             if isinstance(pools, Refusal):
@@ -277,6 +282,8 @@ class Search:
             if self.loads_ahead and self._delays_loads_ahead(tiling):
                 cycles *= LATE_PRELOADS_FACTOR
             found.append(Candidate(option, cycles, work, paths, family))
-            if not refusal or len(found) == SCARCE_BUFFERINGS_PRICED:
+            if not refusal:
+                return found[0], None
+            if len(found) == SCARCE_BUFFERINGS_PRICED:
                 break
         return min(found, key=lambda candidate: candidate.cycles, default=None), refusal
