@@ -140,15 +140,20 @@ class Backend:
     def _schedule(
         self, residency: Residency, preloads: Preloads, number: int, effort: int
     ) -> Scheduled:
-        nest = residency.outline.nests[number]
-        planner = Planner(nest, residency.capacity(number), self.hardware)
+        nest, capacity = residency.outline.nests[number], residency.capacity(number)
         given = text.constraints(nest, self.given.stages.get(nest.stage.name, {}))
-        search = functools.partial(self._search, residency, preloads, number, effort, planner)
-        if given == Constraints() and (tiles := self._tiles_of_earlier_blocks(planner)):
+        search = functools.partial(self._search, residency, preloads, number, effort)
+        is_free = given == Constraints()
+        if is_free and all(capacity.resident) and not residency.work[number].may_spill:
+            # It should need no banks, and is then like every equal stage, whichever are free.
+            with contextlib.suppress(StageError):
+                return search(Planner(nest, capacity._replace(runs=()), self.hardware), given)
+        planner = Planner(nest, capacity, self.hardware)
+        if is_free and (tiles := self._tiles_of_earlier_blocks(planner)):
             # Where those do not fit, the stage gets a copy of the constant.
             with contextlib.suppress(StageError):
-                return search(Constraints(tiles, keep=(None,) * len(nest.operands)))
-        return search(given)
+                return search(planner, Constraints(tiles, keep=(None,) * len(nest.operands)))
+        return search(planner, given)
 
     def _tiles_of_earlier_blocks(self, planner: Planner) -> tuple[tuple[int, int], ...]:
         """Those with which the stage reads its largest packed constant where it already lies."""

@@ -146,3 +146,14 @@ def test_the_manual_shows_the_example_schedule():
     )
     example = (ROOT / "examples" / "projection_schedule.toml").read_text()
     assert tomllib.loads(shown) == tomllib.loads(example)
+
+
+def test_a_stage_with_all_its_operands_on_chip_may_be_told_to_spill():
+    document = tomllib.loads(compile_workload(NETWORK, REF16).emit("schedule"))
+    on_chip = [settings for settings in document["stage"].values() if not settings["buffers"]]
+    assert on_chip
+    for settings in on_chip:
+        settings["spill"] = True
+    compiled = compile_workload(NETWORK, REF16, schedules=tomli_w.dumps(document))
+    assert compiled.emit("schedule").count("spill = true") == len(on_chip)
+    assert_matches_evaluator(compiled)

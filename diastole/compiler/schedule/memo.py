@@ -1,8 +1,8 @@
 """What has been worked out about a nest, kept for the next machine with the same engines.
 
 A search compiles for hundreds of machines, and most differ only in their memories and queues. All
-that is kept here follows from its key, so no program depends on what was compiled before it. It is
-numbers alone, and keeps no workload alive.
+that is kept here follows from its key, so no program depends on what was compiled before it. It
+refers to no tensor, and so keeps no workload alive.
 """
 
 from collections.abc import Hashable
@@ -12,7 +12,7 @@ from diastole.compiler.nest.nest import Nest
 from diastole.dsa.hardware import Hardware
 
 MOST_ENTRIES = 200_000
-"""About 100 MB. Then all are forgotten."""
+"""With so many, all are forgotten."""
 _Value = TypeVar("_Value")
 _KNOWN: dict[Hashable, Any] = {}
 

@@ -180,7 +180,7 @@ class Planner:
             vectors = ACCUMULATOR_BANKS * max(*filled, bank_vectors)
         have = ACCUMULATOR_BANKS * bank_vectors
         if vectors <= have:
-            return 1 if vectors <= bank_vectors else -(-vectors // bank_vectors)
+            return max(1, -(-vectors // bank_vectors))
         largest = max(nest.slots, key=lambda s: 0 if spilled[s.number] else sizes[s.number])
         return Refusal(f"it needs {vectors} accumulator vectors of {have}", largest.loops)
 

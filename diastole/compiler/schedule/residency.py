@@ -90,10 +90,7 @@ class Residency:
         return _free_runs(self.taken[stage], self.hardware.banks)
 
     def capacity(self, stage: int) -> Capacity:
-        """A stage with no use for banks is told of none, so that more stages are alike."""
-        resident = tuple(map(bool, self.masks[stage]))
-        needs_banks = not all(resident) or self.work[stage].may_spill
-        return Capacity(resident, self.run_lengths(self.taken[stage]) if needs_banks else ())
+        return Capacity(tuple(map(bool, self.masks[stage])), self.run_lengths(self.taken[stage]))
 
     def run_lengths(self, taken: int) -> tuple[int, ...]:
         return _run_lengths(taken, self.hardware.banks)

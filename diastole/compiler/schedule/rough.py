@@ -268,7 +268,7 @@ class StageWork:
             # One factor is held, and a busy bus has no time to make up for the wait for it.
             waits += min(factors) * min(1, loads / busy)
         if stores:
-            # In the same way each of the result's two buffers is filled, and waits to be stored.
+            # Each of the result's two buffers is filled, stored, and waits for the response.
             trips = more_tiles * self._routes.activations.trip_cycles
             stores = max(stores, (vector_cycles + stores + trips) / 2)
         return max(busy + waits, max(loads, stores) + _ramp_cycles(busy)) + price
