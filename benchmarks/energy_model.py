@@ -2,8 +2,7 @@
 
     python benchmarks/energy_model.py
 
-It fails if an energy is off by more than 15%, or unless the two put all the machines in the same
-order on at least four workloads.
+It fails if an energy is off by more than 15%, or if the two put the machines in different orders.
 """
 
 import itertools
@@ -20,7 +19,6 @@ from diastole.rtl.synthesis.structure import ACCUMULATOR, FILTER, FIT_MACHINES, 
 from diastole.sim.gates.energy import run_on_gates
 
 TOLERANCE = 0.15
-LEAST_IN_ORDER = 4
 MACHINES = (
     machine((4, 4, 2, 4, 32, 4, 4, 4, 2)),
     machine((8, 4, 4, 6, 48, 8, 8, 4, 2), FILTER, ACCUMULATOR, QUEUES),
@@ -81,7 +79,7 @@ def main() -> int:
         f"those are at most {max(swapped, default=0):.1%} apart."
     )
     print(f"Gating saves {min(saved):.0%} to {max(saved):.0%} of the logic's energy.")
-    return int(worst > TOLERANCE or in_order < LEAST_IN_ORDER)
+    return int(worst > TOLERANCE or bool(swapped))
 
 
 if __name__ == "__main__":
