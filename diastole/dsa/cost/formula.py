@@ -27,6 +27,7 @@ def variables(hardware: Hardware) -> Mapping[str, int]:
     values["bank_lines"] = hardware.bank_bytes // (2 * hardware.window_bytes)
     values["accumulator_rows"] = hardware.accumulator_bank_rows
     values.update({f"log_{name}": (value - 1).bit_length() for name, value in values.items()})
+    values["point_bytes"] = max(hardware.rows, hardware.cols * hardware.filter_mode)
     values["address_bits"] = hardware.address_bits
     # Such banks are told apart by comparators instead of address bits.
     values["uneven_banks"] = int(hardware.bank_bytes.bit_count() != 1)

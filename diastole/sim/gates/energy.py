@@ -22,10 +22,12 @@ _ENERGY_BLOCKS = {"matrix": "array", **{block: block for block in LOGIC_BLOCKS}}
 _WINDOWS = ("scratchpad_reads*window_bytes", "scratchpad_writes*window_bytes")
 _BEATS = ("load_cycles", "store_cycles", "bytes_loaded", "bytes_stored")
 _FEEDS = ("array_points", "array_points*rows", "array_passes")
+_SKEWS = ("array_points*point_bytes*point_bytes", "array_points*cols*cols")
+"""The triangles of registers that skew points and sums."""
 _EVENT_TERMS = {
     "array": (
         *("nonzero_macs", "filter_macs", "cell_cycles", "accumulator_writes"),
-        *(*_FEEDS, "nonzero_passes*rows*cols", "array_points*cols*cols"),
+        *(*_FEEDS, "nonzero_passes*rows*cols", *_SKEWS),
     ),
     "vector": ("vector_ops", "vector_cycles", "vector_cycles*vector_lanes", "accumulator_reads"),
     "scratchpad": (*_WINDOWS, *(f"{term}*banks" for term in _WINDOWS)),
@@ -33,10 +35,9 @@ _EVENT_TERMS = {
     "control": ("instruction_words", "fetch_beats", "cycles", *_BEATS),
 }
 _BUSY_TERMS = {
-    # The cells; the triangles that skew points and sums; the shadows, and the triangle before them.
+    # The cells; the skews; the shadows, and the triangle before them.
     "array": (
-        *("cell_cycles", "filter_macs", "matrix_cycles*block_mm2"),
-        *("array_points*rows*rows", "array_points*cols*cols"),
+        *("cell_cycles", "filter_macs", "matrix_cycles*block_mm2", *_SKEWS),
         *("array_passes*rows*rows*cols", "array_passes*rows*cols*cols"),
     ),
     "matrix": ("matrix_cycles*block_mm2", *_FEEDS, "array_passes*rows*cols", "array_points*cols"),
@@ -78,12 +79,13 @@ def run_on_gates(design: Design, jobs: Sequence[Job], log: Log) -> list[GateRun]
     is_gated = in_clock & ~design.always_clocked
     for job, toggles in zip(jobs, count_toggles(design, jobs, log), strict=True):
         spent_pj = toggles * design.toggle_pj
+        data_pj, clock_pj, gated_pj = (
+            {block: float(part[nets].sum()) for block, nets in design.blocks().items()}
+            for part in (spent_pj * ~in_clock, spent_pj * in_clock, spent_pj * is_gated)
+        )
         event_pj: Counter[str] = Counter()
-        clock_pj, gated_pj = {}, {}
-        for block, nets in design.blocks().items():
-            clock_pj[block] = float(spent_pj[nets][in_clock[nets]].sum())
-            gated_pj[block] = float(spent_pj[nets][is_gated[nets]].sum())
-            event_pj[_ENERGY_BLOCKS.get(block, "control")] += spent_pj[nets][~in_clock[nets]].sum()
+        for block, energy_pj in data_pj.items():
+            event_pj[_ENERGY_BLOCKS.get(block, "control")] += energy_pj
         events, cycles = count_events(job.program).total, time_program(job.program).cycles
         runs.append(GateRun(job.program.hardware, events, cycles, event_pj, clock_pj, gated_pj))
     return runs
