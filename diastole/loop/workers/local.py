@@ -111,9 +111,10 @@ class LocalWorkers:
             worker = min(self._workers, key=lambda worker: len(worker.requests))
             # One compile waits at each worker, to run while the parent is busy with a proposal.
             # A run on RTL is too long to wait behind.
+            if len(worker.requests) > 1:
+                return
             request = self._next_for(worker)
-            waiting = [*worker.requests, request]
-            if len(waiting) > (1 if any(each.rtl_version for each in waiting) else 2):
+            if worker.requests and (request.rtl_version or worker.requests[0].rtl_version):
                 return
             self._queue.remove(request)
             worker.requests.append(request)

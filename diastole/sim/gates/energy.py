@@ -1,7 +1,6 @@
 """The energy of a netlist's toggles, and the formulas that are fitted to it."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -83,7 +82,7 @@ def run_on_gates(design: Design, jobs: Sequence[Job], log: Log) -> list[GateRun]
             {block: float(part[nets].sum()) for block, nets in design.blocks().items()}
             for part in (spent_pj * ~in_clock, spent_pj * in_clock, spent_pj * is_gated)
         )
-        event_pj: Counter[str] = Counter()
+        event_pj = dict.fromkeys(LOGIC_BLOCKS, 0.0)
         for block, energy_pj in data_pj.items():
             event_pj[_ENERGY_BLOCKS.get(block, "control")] += energy_pj
         events, cycles = count_events(job.program).total, time_program(job.program).cycles
