@@ -12,9 +12,10 @@ from diastole.compiler.codegen.program import Scheduled, generate, generate_alon
 from diastole.compiler.front import Lowered
 from diastole.compiler.options import Options
 from diastole.compiler.schedule import text
-from diastole.compiler.schedule.bands import in_bands, named_banding
+from diastole.compiler.schedule.band_loops import in_bands
+from diastole.compiler.schedule.bands import named_banding
 from diastole.compiler.schedule.choices import Constraints, StageError
-from diastole.compiler.schedule.depth_first import with_bands
+from diastole.compiler.schedule.depth_first import BandKinds, with_bands
 from diastole.compiler.schedule.estimate import TRAFFIC_WEIGHT
 from diastole.compiler.schedule.learned import CostModel
 from diastole.compiler.schedule.outline import Outline
@@ -45,8 +46,7 @@ class Policy(NamedTuple):
     """A tensor stays only if it leaves every stage this many."""
     traffic_weight: float = TRAFFIC_WEIGHT
     """What a cycle of moving activations counts for besides."""
-    stagger: bool = True
-    """Whether bands may be staggered."""
+    bands: BandKinds = BandKinds()
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,8 @@ class Backend:
     ) -> None:
         self.hardware, self.options, self.given, self.earlier = hardware, options, given, earlier
         whole = Outline.of(lowered.graph, lowered.nests)
-        self.outline = in_bands(whole, [named_banding(whole, bands) for bands in given.bands])
+        named = [named_banding(whole, bands) for bands in given.bands]
+        self.outline = in_bands(whole, named, hardware)
         self._placed: dict[Policy, Residency] = {}
         self._plans: dict[Policy, tuple[Residency, Preloads]] = {}
         self._searches: dict[Hashable, Search] = {}
@@ -135,7 +136,7 @@ class Backend:
             return placed
         fixed = {number for number, nest in enumerate(outline.nests) if nest.stage.name in named}
         place = functools.partial(self._place_tensors, policy=policy)
-        return with_bands(placed, fixed, place, policy.stagger)
+        return with_bands(placed, fixed, place, policy.bands)
 
     def _schedule(
         self, residency: Residency, preloads: Preloads, number: int, effort: int

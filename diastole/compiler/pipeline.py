@@ -18,6 +18,7 @@ from diastole.compiler.nest.printer import format_nests
 from diastole.compiler.options import EFFORTS, Options
 from diastole.compiler.schedule import text
 from diastole.compiler.schedule.choices import StageError
+from diastole.compiler.schedule.depth_first import BandKinds
 from diastole.compiler.schedule.outline import PIECE_SUFFIX
 from diastole.compiler.schedule.routes import routes
 from diastole.dsa.bus import stated_system
@@ -209,9 +210,12 @@ def _compile(
     if _excess_workspace(best.program):
         tighter = best._attempt.policy._replace(traffic_weight=_WORKSPACE_WEIGHT)
         best = min(best, compiled(tighter, 0), key=_rank)
-    # What staggered bands gain depends on which banks each stage gets, and no guess knows that.
-    if best._attempt.residency.outline.staggered_tensors and not given.bands:
-        best = min(compiled(best._attempt.policy._replace(stagger=False), 0), best, key=_rank)
+    # What these kinds of bands gain depends on which banks each stage gets, which no guess knows.
+    for kind in () if given.bands else BandKinds._fields:
+        if any(getattr(bands, kind) for bands in best._attempt.residency.outline.bands):
+            policy = best._attempt.policy
+            without = policy._replace(bands=policy.bands._replace(**{kind: False}))
+            best = min(compiled(without, 0), best, key=_rank)
     usual = best._attempt.policy
     # Fetching the first instructions takes much of a short run, and no guess knows of that.
     if (

@@ -38,10 +38,10 @@ def bands_of(compiled):
     return tomllib.loads(compiled.emit("schedule")).get("bands", [])
 
 
-def with_bands(workload, hardware, first, last, size, staggered=False):
+def with_bands(workload, hardware, first, last, size, kind=None, more=""):
     text = f'[[bands]]\nfirst = "{first}"\nlast = "{last}"\nsize = {size}\n'
-    text += "staggered = true\n" if staggered else ""
-    return compile_workload(workload, hardware, schedules=text)
+    text += f"{kind} = true\n" if kind else ""
+    return compile_workload(workload, hardware, schedules=text + more)
 
 
 @pytest.mark.parametrize(("hardware", "stride"), [(LEAN, 1), (LEAN, 2), (FILTERING, 2)])
@@ -111,26 +111,28 @@ def random_chain(rng):
     return net.finish(net.conv("last", x, 4, 1))
 
 
-def every_group(workload, hardware):
+def every_group(workload, hardware, rolling=False):
     lowered = lower_workload(workload, hardware, Options(), {})
     outline = Outline.of(lowered.graph, lowered.nests)
     for last in range(len(outline.nests)):
         for group in groups_ending_at(outline, last):
-            if sizes := [size for size in range(group.extent) if group.allows(size)]:
-                ways = [(size, False) for size in sizes]
-                ways += [(size, True) for size in sizes if group.count(size) % 2 == 0]
+            sizes = [size for size in range(group.extent) if group.allows(size)]
+            if sizes and bool(group.lead) == rolling:
+                ways = [(size, "rolling" if rolling else None) for size in sizes]
+                ways += [(s, "staggered") for s in sizes if not rolling and group.count(s) % 2 == 0]
                 yield [outline.nests[n].stage.name for n in (group.stages[0], last)], ways
 
 
+@pytest.mark.parametrize("rolling", [False, True])
 @pytest.mark.parametrize(
     "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.verify) for seed in range(6, 60))]
 )
-def test_any_legal_bands_change_no_value(seed):
+def test_any_legal_bands_change_no_value(seed, rolling):
     rng, groups = random.Random(seed), []
-    for _ in range(3):  # Strides can leave a chain too few rows for any bands.
+    for _ in range(6):  # Strides can leave a chain too few rows for any bands.
         if not groups:
             workload, hardware = random_chain(rng), rng.choice((LEAN, FILTERING))
-            groups = list(every_group(workload, hardware))
+            groups = list(every_group(workload, hardware, rolling))
     assert groups
     for names, ways in rng.sample(groups, min(2, len(groups))):
         assert_matches_evaluator(with_bands(workload, hardware, *names, *rng.choice(ways)), seed)
@@ -170,11 +172,13 @@ def test_a_staggered_band_may_leave_the_chip(stage):
 
 def test_staggered_bands_come_in_pairs():
     with pytest.raises(UserError, match="even number, not 3"):
-        with_bands(convolution(dsl.i16, 12, 16, 8, 3), LEAN, "y.int8", "y", 4, staggered=True)
+        with_bands(convolution(dsl.i16, 12, 16, 8, 3), LEAN, "y.int8", "y", 4, "staggered")
 
 
-@pytest.mark.parametrize(("size", "staggered"), [(4, False), (4, True), (11, True)])
-def test_bands_may_lie_inside_time_steps(size, staggered):
+@pytest.mark.parametrize(
+    ("size", "kind"), [(4, None), (4, "staggered"), (11, "staggered"), (4, "rolling")]
+)
+def test_bands_may_lie_inside_time_steps(size, kind):
     def step(grid):
         def blur(source, name):
             padded = source.padded(0)
@@ -188,7 +192,7 @@ def test_bands_may_lie_inside_time_steps(size, staggered):
     groups = list(every_group(workload, LEAN))
     assert groups
     for names, _ in groups:
-        assert_matches_evaluator(with_bands(workload, LEAN, *names, size, staggered))
+        assert_matches_evaluator(with_bands(workload, LEAN, *names, size, kind))
 
 
 def test_short_rows_of_int16_are_split_at_the_lanes_rate():

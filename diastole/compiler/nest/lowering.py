@@ -1,11 +1,13 @@
 """From a mapped stage to its loop nest."""
 
+from collections.abc import Sequence
 from typing import assert_never
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.graph import contraction
 from diastole.compiler.graph.datapath import Datapath
 from diastole.compiler.graph.stages import (
+    Begin,
     ByRows,
     Graph,
     OnArray,
@@ -42,11 +44,13 @@ STAGING_REUSE = 4
 def lower(graph: Graph, datapath: Datapath) -> tuple[Nest, ...]:
     """One nest for each of the graph's stages."""
     around = graph.loops_around.items()
-    return tuple(_nest(Loops(stage, outside, datapath)) for stage, outside in around)
+    return tuple(lower_stage(stage, outside, datapath) for stage, outside in around)
 
 
-def _nest(loops: Loops) -> Nest:
-    stage, operands = loops.stage, Operands(loops)
+def lower_stage(stage: Stage, around: Sequence[Begin], datapath: Datapath) -> Nest:
+    """`around` are the graph's loops outside it."""
+    loops = Loops(stage, around, datapath)
+    operands = Operands(loops)
     kind = _kind(loops, operands)
     inner, outer, total = _passes(stage)
     sources = (source for made in inner + outer for source in made.sources)

@@ -35,6 +35,9 @@ class Use(enum.StrEnum):
     RESULT = "result"
 
 
+PORTS = tuple(Use)
+
+
 @dataclass(frozen=True)
 class Loop:
     name: str = field(compare=False)

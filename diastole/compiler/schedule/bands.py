@@ -1,31 +1,24 @@
-"""Running consecutive nests band by band, so that the tensors between them are never whole.
+"""Which consecutive nests can run band by band, so that the tensors between them are never whole.
 
 Each nest is cut along the outermost loop of its result. A band of the last nest needs a range of
 each tensor that it reads, halo included, and that range is a band of the nest that writes it. All
-bands are alike, so they make one loop: the rows of a halo are computed twice, and the first and the
-last band may compute rows outside a tensor, which guards hide.
+bands are alike, so they make one loop. The first and the last band may compute rows outside a
+tensor, which guards hide.
+
+The rows that two bands share are computed twice, unless the bands are rolling. Then they are copied
+from the end of their buffer to its start, and those before the first band are computed ahead.
 
 Bands also let two engines work at once. If they are staggered, the first nest runs a band ahead of
 the others, so the lanes prepare one band while the array multiplies the one before.
 """
 
-import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from diastole.compiler.dsl import ir
-from diastole.compiler.graph.stages import Begin, End
-from diastole.compiler.nest.nest import Access, Bound, Nest, Operand
-from diastole.compiler.schedule.outline import (
-    PIECE_SUFFIX,
-    Bands,
-    Item,
-    Margins,
-    Outline,
-    size_bytes,
-)
+from diastole.compiler.nest.nest import Access, Nest, Operand
+from diastole.compiler.schedule.outline import Bands, Margins, Outline, size_bytes
 from diastole.dsa.errors import UserError, suggestion
 
 MOST_STAGES = 8
@@ -41,12 +34,19 @@ class Window(NamedTuple):
     rate: Fraction
     start: int
     overhang: int
+    kept: int = 0
+    """The rows before `start` that its buffer also holds, from the band before."""
 
     def step(self, size: int) -> int:
         return self.rate.numerator * size // self.rate.denominator
 
     def extent(self, size: int) -> int:
         return self.step(size) + self.overhang - self.start
+
+    def rolled(self) -> "Window":
+        """The same buffer, with only the rows computed that the band before did not have."""
+        shared = max(0, self.overhang - self.start)
+        return self._replace(start=self.start + shared, kept=shared)
 
 
 class Group(NamedTuple):
@@ -58,14 +58,23 @@ class Group(NamedTuple):
     """Of the last stage's loop."""
     may_overrun: bool
     """A last band that is too long writes only beyond the result."""
+    lead: tuple[Window, ...] = ()
+    """If its bands are rolling: for a size of 0, these cover all that lies before the first."""
 
     @property
     def granule(self) -> int:
         """A band's size is a multiple of this, so that every window moves by whole steps."""
         return math.lcm(*(window.rate.denominator for window in self.windows))
 
+    @property
+    def has_lead(self) -> bool:
+        """Whether rows must be computed before the first band: not all of its halos are padding."""
+        return any(window.extent(0) > 0 and window.overhang > 0 for window in self.lead)
+
     def allows(self, size: int, staggered: bool = False) -> bool:
         if not 0 < size < self.extent or size % self.granule:
+            return False
+        if any(window.kept > window.step(size) for window in self.windows):
             return False
         fits = self.may_overrun or self.extent % size == 0
         return fits and not (staggered and self.count(size) % 2)
@@ -84,7 +93,7 @@ class Banding(NamedTuple):
 
 
 def groups_ending_at(outline: Outline, last: int) -> Iterator[Group]:
-    """From two stages up, each with one more in front."""
+    """From two stages up, each with one more in front. Those with halos also come as rolling."""
     nest = outline.nests[last]
     result, loop = nest.operands[-1], _outermost_loop(nest)
     if loop is None or any(other.tensor is result.tensor for other in nest.operands[:-1]):
@@ -94,6 +103,7 @@ def groups_ending_at(outline: Outline, last: int) -> Iterator[Group]:
     may_overrun = result.size_bytes(end) >= size_bytes(result.tensor)
     may_overrun = may_overrun and min(result.strides) >= 0 and not any(result.moves)
     windows = [Window(loop, Fraction(1), 0, 0)]
+    rolling = [*windows]
     for first in range(last - 1, max(last - MOST_STAGES, -1), -1):
         stages = range(first, last + 1)
         if outline.loops_around[first] != outline.loops_around[last]:
@@ -103,8 +113,13 @@ def groups_ending_at(outline: Outline, last: int) -> Iterator[Group]:
         window = _producers_window(outline, stages, windows)
         if window is None:
             return
+        has_halo = any(each.kept for each in rolling)
+        needed = _producers_window(outline, stages, rolling) if has_halo else None
         windows.insert(0, window)
+        rolling.insert(0, (needed or window).rolled())
         yield Group(stages, tuple(windows), extent, may_overrun)
+        if has_halo or rolling[0].kept:
+            yield Group(stages, tuple(rolling), extent, may_overrun, lead=tuple(windows))
 
 
 def _outermost_loop(nest: Nest) -> int | None:
@@ -142,7 +157,7 @@ def _producers_window(outline: Outline, stages: range, later: Sequence[Window]) 
         windows.add(Window(loop, window.rate * stride / pitch, start, overhang))
     if len({window.rate for window in windows}) != 1:
         return None
-    _, rates, starts, overhangs = zip(*windows, strict=True)
+    _, rates, starts, overhangs, _ = zip(*windows, strict=True)
     return Window(loop, rates[0], min(starts), max(overhangs))
 
 
@@ -198,124 +213,25 @@ def named_banding(outline: Outline, bands: Bands) -> Banding:
     for name in (bands.first, bands.last):
         if name not in numbers:
             raise UserError(f"{where}: there is no stage {name!r}. {suggestion(name, numbers)}")
-    for group in groups_ending_at(outline, numbers[bands.last]):
-        if group.stages.start == numbers[bands.first]:
-            if group.allows(bands.size, bands.staggered):
-                return Banding(group, bands.size, bands.staggered)
-            if group.allows(bands.size):
-                count = group.count(bands.size)
-                raise UserError(f"{where} are staggered, which takes an even number, not {count}.")
-            divides = "" if group.may_overrun else " that divides it"
-            raise UserError(
-                f"{where} have size {bands.size}. It must be a multiple of {group.granule} below "
-                f"{group.extent}{divides}."
-            )
+    if bands.rolling and bands.staggered:
+        raise UserError(f"{where} cannot be both rolling and staggered. Leave one out.")
+    groups = groups_ending_at(outline, numbers[bands.last])
+    if named := [group for group in groups if group.stages.start == numbers[bands.first]]:
+        # Bands that share no rows have none to roll.
+        group = named[-1 if bands.rolling else 0]
+        if group.allows(bands.size, bands.staggered):
+            return Banding(group, bands.size, bands.staggered)
+        if group.allows(bands.size):
+            count = group.count(bands.size)
+            raise UserError(f"{where} are staggered, which takes an even number, not {count}.")
+        least = max(math.ceil(window.kept / window.rate) for window in group.windows)
+        rolls = f", and at least {least} for them to roll" if least > 1 else ""
+        divides = "" if group.may_overrun else " that divides it"
+        raise UserError(
+            f"{where} have size {bands.size}. It must be a multiple of {group.granule} below "
+            f"{group.extent}{divides}{rolls}."
+        )
     raise UserError(
         f"{where}: these stages cannot run band by band. They must be 2 to {MOST_STAGES} in a row, "
         "and only they may read the results of all but the last, row by row."
     )
-
-
-def in_bands(outline: Outline, chosen: Sequence[Banding]) -> Outline:
-    """The outline with each group in a loop over its bands."""
-    replaced: dict[Item, list[Item]] = {}
-    margins: dict[ir.Tensor, Margins] = {}
-    band_tensors: set[ir.Tensor] = set()
-    staggered: set[ir.Tensor] = set()
-    bands = []
-    for banding in chosen:
-        loop = _BandLoop(outline, banding)
-        for nest in loop.nests:
-            if nest in replaced:
-                raise UserError(f"Stage {nest.stage.name!r} is in two sets of bands. Remove one.")
-            replaced[nest] = loop.items() if nest is loop.nests[0] else []
-        for tensor, more in loop.margins():
-            margins[tensor] = Margins(*map(max, more, margins.get(tensor, more)))
-        band_tensors.update(part.tensor for parts in loop.buffers for part in parts.values())
-        if banding.staggered:
-            staggered.update(
-                parts[loop.nests[0].operands[-1].tensor].tensor for parts in loop.buffers
-            )
-        first, last = loop.nests[0].stage.name, loop.nests[-1].stage.name
-        bands.append(Bands(first, last, banding.size, banding.staggered))
-    items = tuple(each for item in outline.items for each in replaced.get(item, [item]))
-    return Outline(
-        outline.graph, items, tuple(bands), frozenset(band_tensors), frozenset(staggered), margins
-    )
-
-
-class _Part(NamedTuple):
-    """Holds one band of a tensor."""
-
-    tensor: ir.Tensor
-    start_byte: int
-
-
-class _BandLoop:
-    def __init__(self, outline: Outline, banding: Banding) -> None:
-        group, self.size, self.staggered = banding
-        self.nests = outline.nests[group.stages.start : group.stages.stop]
-        self.windows, self.count = group.windows, group.count(self.size)
-        self.depth = len(outline.loops_around[group.stages.start])
-        self.buffers = [self._parts() for _ in range(2 if self.staggered else 1)]
-        """Staggered bands alternate between two sets."""
-
-    def _parts(self) -> dict[ir.Tensor, _Part]:
-        parts = {}
-        for nest, window in zip(self.nests[:-1], self.windows, strict=False):
-            result = nest.operands[-1]
-            pitch = result.size_bytes(result.strides[window.loop])
-            part = ir.Tensor(result.tensor.name, (window.extent(self.size), pitch), ir.DType.I8)
-            parts[result.tensor] = _Part(part, window.start * pitch)
-        return parts
-
-    def margins(self) -> Iterator[tuple[ir.Tensor, Margins]]:
-        """A nest that runs ahead ends with one band too many."""
-        for place, (nest, window) in enumerate(zip(self.nests, self.windows, strict=True)):
-            count = self.count + (self.staggered and not place)
-            for number, operand in enumerate(nest.operands):
-                more = overreach(nest, number, window, self.size, count)
-                if operand.tensor not in self.buffers[0] and any(more):
-                    yield operand.tensor, more
-
-    def items(self) -> list[Item]:
-        places = range(len(self.nests))
-        if not self.staggered:
-            return [Begin(self.count), *(self._band(place, 0, 1) for place in places), End()]
-        pair = (self._band(place, band + (not place), 2) for band in (0, 1) for place in places)
-        return [self._band(0, 0, 0), Begin(self.count // 2), *pair, End()]
-
-    def _band(self, place: int, first: int, every: int) -> Nest:
-        """A nest for band number `first`, and `every` further with each iteration."""
-        nest, window = self.nests[place], self.windows[place]
-        cut, step, parts = window.loop, window.step(self.size), self.buffers[first % 2]
-        start = window.start + first * step
-
-        def moves(outer: tuple[int, ...], stride: int) -> tuple[int, ...]:
-            if not (stride and every):
-                return outer
-            return *(outer or (0,) * self.depth), stride * step * every
-
-        def operand(whole: Operand) -> Operand:
-            stride = whole.strides[cut]
-            if part := parts.get(whole.tensor):
-                offset = whole.offset + window.start * stride - 8 * part.start_byte // whole.bits
-                return dataclasses.replace(whole, tensor=part.tensor, offset=offset)
-            offset = whole.offset + start * stride
-            return dataclasses.replace(whole, offset=offset, moves=moves(whole.moves, stride))
-
-        def guard(whole: Bound) -> Bound:
-            offset = whole.offset + start * whole.strides[cut]
-            return dataclasses.replace(
-                whole, offset=offset, moves=moves(whole.moves, whole.strides[cut])
-            )
-
-        loops = list(nest.loops)
-        loops[cut] = dataclasses.replace(loops[cut], extent=window.extent(self.size))
-        name = f"{nest.stage.name}{PIECE_SUFFIX}{first}" if first else nest.stage.name
-        return dataclasses.replace(
-            nest.with_guards(guard),
-            stage=dataclasses.replace(nest.stage, name=name) if first else nest.stage,
-            loops=tuple(loops),
-            operands=tuple(map(operand, nest.operands)),
-        )

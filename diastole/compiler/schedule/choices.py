@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from diastole.compiler.nest.nest import Filter, Loop, Use
+from diastole.compiler.nest.nest import PORTS, Filter, Loop, Use
 from diastole.compiler.schedule.plan import DOUBLE, SHARED, SINGLE, Planner, Schedule
 from diastole.compiler.schedule.pools import MIRRORED
 from diastole.dsa.errors import UserError
@@ -16,7 +16,6 @@ SMALL_PARAMETER_BYTES = 8192
 USUAL_TILES = ((1, 16), (1, 4), (2, 8), (4, 2))
 """The widths of a tile, in the array's columns, and its points, in the array's rows."""
 
-_PORTS = tuple(Use)
 _SCARCE_BUFFERINGS = (
     # streamed, stationary, vector, result, paired
     (DOUBLE, DOUBLE, MIRRORED, DOUBLE, False),
@@ -101,7 +100,7 @@ class Choices:
 
     @cached_property
     def scarce(self) -> list[Buffering]:
-        ports = [_PORTS.index(operand.use) for operand in self.nest.operands]
+        ports = [PORTS.index(operand.use) for operand in self.nest.operands]
         options = (
             self.buffering([by_port[port] for port in ports], paired)
             for *by_port, paired in _SCARCE_BUFFERINGS

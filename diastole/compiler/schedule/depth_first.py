@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.nest.nest import Use
+from diastole.compiler.schedule.band_loops import in_bands
 from diastole.compiler.schedule.bands import (
     MOST_STAGES,
     Banding,
     Group,
     groups_ending_at,
-    in_bands,
 )
 from diastole.compiler.schedule.choices import StageError
 from diastole.compiler.schedule.estimate import ARRAY_USES, TRAFFIC_WEIGHT
+from diastole.compiler.schedule.lanes import PASS_OVERHEAD_CYCLES
 from diastole.compiler.schedule.outline import Outline, size_bytes
 from diastole.compiler.schedule.residency import Residency
 from diastole.compiler.schedule.rough import StageWork
@@ -50,6 +51,13 @@ FILLED_BANKS = 1.5
 """How much of the accumulator two usual tiles take."""
 LEAST_HIDDEN_CYCLES = 500
 """A shorter stage is not worth the code of staggered bands."""
+
+
+class BandKinds(NamedTuple):
+    """Those that may be chosen besides plain bands."""
+
+    staggered: bool = True
+    rolling: bool = True
 
 
 class _Cost(NamedTuple):
@@ -94,10 +102,13 @@ def _program_cost(residency: Residency) -> _Cost:
 
 
 def with_bands(
-    whole: Residency, fixed: Collection[int], place: Callable[[Outline], Residency], stagger: bool
+    whole: Residency,
+    fixed: Collection[int],
+    place: Callable[[Outline], Residency],
+    kinds: BandKinds,
 ) -> Residency:
     """What `place` makes of the best bands, or else `whole`. The stages in `fixed` stay whole."""
-    options = [list(_options(whole, last, fixed, stagger)) for last in range(len(whole.work))]
+    options = [list(_options(whole, last, fixed, kinds)) for last in range(len(whole.work))]
     before = _program_cost(whole)
     constant_cycles = routes(whole.hardware).constants.byte_cycles * sum(
         stream.size_bytes for work in whole.work for stream in work.streams if stream.is_constant
@@ -109,7 +120,7 @@ def with_bands(
         # A tensor that a schedule keeps on chip may no longer fit.
         with contextlib.suppress(StageError):
             if choice.groups and choice.cost.cycles < before.cycles * (1 + 3 * MOST_SLOWDOWN):
-                banded = place(in_bands(whole.outline, choice.groups))
+                banded = place(in_bands(whole.outline, choice.groups, whole.hardware))
                 return banded, _program_cost(banded).plus(_Cost(-choice.cost.hidden_cycles))
         return whole, before
 
@@ -137,12 +148,12 @@ def _correct_prices(
     options: Sequence[list[_Option]], choice: _Choice, whole: Residency, banded: Residency
 ) -> bool:
     """Raise those of the groups that cost more now that they are placed. Says whether any did."""
-    corrected, copies = False, 0
+    corrected, by_stage = False, [0.0] * len(whole.work)
+    for number, origin in enumerate(banded.outline.origins):
+        by_stage[origin] += _stage_cost(banded, number).cycles
     for banding in choice.groups:
         stages, own = banding.group.stages, options[banding.group.stages[-1]]
-        first = stages.start + copies
-        copies += len(stages) + 1 if banding.staggered else 0
-        placed = sum(_stage_cost(banded, n).cycles for n in range(first, stages.stop + copies))
+        placed = sum(by_stage[stages.start : stages.stop])
         priced = min(option.cost for option in own if option.banding == banding)
         times = whole.outline.repetitions[stages.start]
         excess = placed / times - priced.hidden_cycles - priced.cycles
@@ -156,7 +167,7 @@ def _correct_prices(
 
 
 def _options(
-    residency: Residency, last: int, fixed: Collection[int], stagger: bool
+    residency: Residency, last: int, fixed: Collection[int], kinds: BandKinds
 ) -> Iterator[_Option]:
     """The bands that end at a stage, and keep a tensor on chip or both engines at work."""
     outline, work = residency.outline, residency.work
@@ -169,7 +180,8 @@ def _options(
         """Temporaries would take the accumulator from the array."""
         first, second = outline.nests[stage : stage + 2]
         is_long = work[stage].vector_cycles >= LEAST_HIDDEN_CYCLES
-        return stagger and is_long and not (first.product or first.slots) and bool(second.product)
+        on_lanes = not (first.product or first.slots)
+        return kinds.staggered and is_long and on_lanes and bool(second.product)
 
     earlier = range(max(0, last - MOST_STAGES), last)
     spills = any(map(leaves_chip, earlier))
@@ -177,10 +189,13 @@ def _options(
         for group in groups_ending_at(outline, last):
             if group.stages.start in fixed or (len(group.stages) > 2 and not spills):
                 return
+            if group.lead and not kinds.rolling:
+                continue
             keeps_on_chip = any(map(leaves_chip, group.stages[:-1]))
             if keeps_on_chip:
                 yield from _Pricing(residency, group, staggered=False).options()
-            if can_hide(group.stages.start) and (keeps_on_chip or len(group.stages) == 2):
+            may_stagger = not group.lead and (keeps_on_chip or len(group.stages) == 2)
+            if may_stagger and can_hide(group.stages.start):
                 yield from _Pricing(residency, group, staggered=True).options()
 
 
@@ -237,13 +252,16 @@ class _Pricing:
         taken = [0] * len(self.nests)
         for nest, window in zip(self.nests[:-1], self.group.windows, strict=False):
             result = nest.operands[-1]
-            band_bytes = result.size_bytes(window.extent(size) * result.strides[window.loop])
-            banks = -(-band_bytes // self.hardware.bank_bytes)
+            pitch = result.size_bytes(result.strides[window.loop])
+            banks, halo_banks = (
+                -(-rows * pitch // self.hardware.bank_bytes)
+                for rows in (window.kept + window.extent(size), window.kept)
+            )
             stages = self.lifetimes[result.tensor]
             if self.staggered and nest is self.nests[0]:
                 banks, stages = 2 * banks, self.group.stages
-            for stage in stages:
-                taken[stage - self.group.stages.start] += banks
+            for place, stage in enumerate(self.group.stages):
+                taken[place] += banks if stage in stages else halo_banks
         return taken
 
     def _sizes(self, banks: int) -> Iterator[int]:
@@ -306,6 +324,8 @@ class _Pricing:
                 cost = cost.plus(once[0]).plus(_Cost(-hidden, 0, hidden))
             options.append(cost)
         best = min(options, default=_Cost(math.inf))
+        if group.lead:
+            best = best.plus(_Cost(self._rolling_cycles(count)))
         pages, words = paging(hardware), STAGE_WORDS * len(self.nests) * (1 + self.staggered)
         if words > (pages.pages - pages.pages_ahead - 1) * pages.page_words:
             fetch_cycles = (
@@ -313,6 +333,25 @@ class _Pricing:
             )
             best = best.plus(_Cost(fetch_cycles), count - 1)
         return best._replace(cycles=(1 + LEAST_GAIN) * best.cycles)
+
+    def _rolling_cycles(self, count: int) -> float:
+        """Of the copies of the halos, and of computing those of the first band."""
+        hardware, group, cycles = self.hardware, self.group, 0.0
+        step_bytes = min(hardware.window_bytes, 2 * hardware.vector_lanes)
+        for stage, window, lead in zip(group.stages, group.windows, group.lead, strict=True):
+            nest = self.residency.outline.nests[stage]
+            if window.kept:
+                result = nest.operands[-1]
+                halo_bytes = result.size_bytes(window.kept * result.strides[window.loop])
+                cycles += (count + 1) * (halo_bytes / step_bytes + PASS_OVERHEAD_CYCLES)
+            if group.has_lead and lead.extent(0) > 0:
+                work = self.residency.work[stage].narrowed(nest, lead.loop, lead.extent(0))
+                masks = [
+                    1 << number if operand.tensor in self.lifetimes else 0
+                    for number, operand in enumerate(nest.operands)
+                ]
+                cycles += work.cycles(masks, (hardware.banks,))
+        return cycles
 
     def _overlapped_cycles(self, ahead: StageWork, product: StageWork) -> float:
         """The array works on until the accumulator is full, and the lanes must also empty that."""

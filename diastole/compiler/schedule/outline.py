@@ -30,6 +30,16 @@ class Bands(NamedTuple):
     """How much of the last stage's outermost loop one band covers."""
     staggered: bool = False
     """The first stage runs a band ahead of the others."""
+    rolling: bool = False
+    """The rows that two bands share are kept, and not computed twice."""
+
+
+class Halo(NamedTuple):
+    """The start of a band's buffer, which holds rows of the band before."""
+
+    size_bytes: int
+    copy: Nest
+    """Brings them there from the buffer's end, once its last reader has run."""
 
 
 class Segment(NamedTuple):
@@ -55,6 +65,10 @@ class Outline:
     staggered_tensors: frozenset[ir.Tensor] = frozenset()
     """Those of them that are written while the array is busy, and so need banks of their own."""
     margins: Mapping[ir.Tensor, Margins] = field(default_factory=dict)
+    halos: Mapping[ir.Tensor, Halo] = field(default_factory=dict)
+    """For the buffers of rolling bands."""
+    origins: tuple[int, ...] = ()
+    """With bands: the number that each stage, or the first of its group, had without them."""
 
     @staticmethod
     def of(graph: Graph, nests: Sequence[Nest]) -> "Outline":
@@ -133,7 +147,8 @@ class Outline:
             moves = self.nests[stage].operands[number].moves
             for depth, loop in enumerate(self.loops_around[stage]):
                 gathers = stage == first and any(moves[depth : depth + 1])
-                if gathers or first not in loop.stages:
+                rolls = tensor in self.halos and loop == self.loops_around[last][-1]
+                if gathers or rolls or first not in loop.stages:
                     start, stop = min(start, loop.stages.start), max(stop, loop.stages.stop)
         return range(start, stop)
 

@@ -32,6 +32,8 @@ class User(NamedTuple):
     stage: int
     operand: int
     offset: int = 0
+    touches: range | None = None
+    """The bytes of the block, if it needs only their banks."""
 
 
 class Offer(NamedTuple):
@@ -118,7 +120,7 @@ class Residency:
         if share_banks:
             addresses += itertools.islice(self._shared_addresses(size, stages), MOST_SHARED_PLACES)
         offers = (
-            Offer(self._change(self.mask(address, size), stages, users), address)
+            Offer(self.change(self.mask(address, size), stages, users), address)
             for address in dict.fromkeys(addresses)
         )
         return [offer for offer in offers if offer.change < math.inf]
@@ -144,7 +146,8 @@ class Residency:
                 yield end
             end = max(end, stop)
 
-    def _change(self, mask: int, stages: range, users: Sequence[User]) -> float:
+    def change(self, mask: int, stages: range, users: Sequence[User]) -> float:
+        """Of the guess for the program, if a block takes the banks in `mask`."""
         masks: dict[int, list[int]] = {}
         for user in users:
             masks.setdefault(user.stage, list(self.masks[user.stage]))[user.operand] = mask
@@ -160,17 +163,18 @@ class Residency:
         return change
 
     def take(self, address: int, size: int, stages: range, users: Sequence[User]) -> None:
-        banks, mask = self.banks(address, size), self.mask(address, size)
-        for stage, operand, offset in users:
-            self.spots[stage][operand] = Spot(address + offset, banks)
-            self.masks[stage][operand] = mask
+        for stage, operand, offset, touches in users:
+            part = (address + touches.start, len(touches)) if touches else (address, size)
+            self.spots[stage][operand] = Spot(address + offset, self.banks(*part))
+            self.masks[stage][operand] = self.mask(*part)
+        mask = self.mask(address, size)
         for stage in stages:
             self.taken[stage] |= mask
             self.blocks[stage].append(range(address, address + size))
         self._guess(stages)
 
     def release(self, address: int, size: int, stages: range, users: Sequence[User]) -> None:
-        for stage, operand, _ in users:
+        for stage, operand, *_ in users:
             self.spots[stage][operand], self.masks[stage][operand] = None, 0
         for stage in stages:
             self.blocks[stage].remove(range(address, address + size))

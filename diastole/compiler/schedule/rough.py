@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from diastole.compiler.dsl import ir
 from diastole.compiler.nest.array_loops import ArrayWork, array_loops
-from diastole.compiler.nest.nest import Filter, Nest, Operand, Role, Use
+from diastole.compiler.nest.nest import PORTS, Filter, Nest, Operand, Role, Use
 from diastole.compiler.nest.slots import slot_layout
 from diastole.compiler.schedule.estimate import ARRAY_USES, TRAFFIC_WEIGHT
 from diastole.compiler.schedule.lanes import PASS_OVERHEAD_CYCLES, LaneWork
@@ -32,7 +32,6 @@ USUAL_PASS_POINTS = 128
 SHORT_TRIPS = 4
 SMALL_SHARE = 0.5
 """Of a bank: a constant up to this large is likely to be loaded ahead."""
-_PORTS = (Use.STREAMED, Use.STATIONARY, Use.VECTOR, Use.RESULT)
 
 
 class _Clashes(NamedTuple):
@@ -83,7 +82,7 @@ class StageWork:
 
     def __post_init__(self) -> None:
         self._routes = routes(self.hardware)
-        self._ports = [_PORTS.index(stream.use) for stream in self.streams]
+        self._ports = [PORTS.index(stream.use) for stream in self.streams]
 
     @staticmethod
     def of(nest: Nest, hardware: Hardware, traffic_weight: float = TRAFFIC_WEIGHT) -> "StageWork":
@@ -173,7 +172,7 @@ class StageWork:
         `masks` has the banks of each operand that is on chip, and `runs` the free banks' lengths.
         With `preloads`, small constants count as loaded ahead, to where they do least harm.
         """
-        banks = [0] * len(_PORTS)
+        banks = [0] * len(PORTS)
         for port, mask in zip(self._ports, masks, strict=True):
             banks[port] |= mask
         x, w, read, written = banks

@@ -1,7 +1,8 @@
 """Which tensors stay in the scratchpad between stages, and where."""
 
 import itertools
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from diastole.compiler.dsl import ir
@@ -61,6 +62,14 @@ def place_tensors(
             later.try_replacing(earlier, policy.spare_banks)
 
 
+class _Claim(NamedTuple):
+    """The first bytes of a block, for some stages."""
+
+    size: int
+    stages: range
+    users: Sequence[User]
+
+
 class _Block:
     """A tensor with its margins."""
 
@@ -68,26 +77,64 @@ class _Block:
         self.residency, self.tensor = residency, tensor
         outline, hardware = residency.outline, residency.hardware
         self.shares_banks = tensor not in outline.staggered_tensors
-        grain = hardware.bus_bytes if self.shares_banks else hardware.bank_bytes
+        self.grain = hardware.bus_bytes if self.shares_banks else hardware.bank_bytes
         self.before = outline.margins.get(tensor, Margins()).before
-        self.size = -(-outline.padded_bytes(tensor) // grain) * grain
+        self.size = self._rounded(outline.padded_bytes(tensor))
         self.stages = outline.lifetimes[tensor]
-        self.users = [User(stage, operand, self.before) for stage, operand in outline.uses[tensor]]
+        users = [User(stage, operand, self.before) for stage, operand in outline.uses[tensor]]
+        whole = _Claim(self.size, self.stages, users)
+        self.claims = self._rolling_claims(users) if tensor in outline.halos else [whole]
+
+    def _rounded(self, size: int) -> int:
+        return -(-size // self.grain) * self.grain
+
+    def _rolling_claims(self, users: Sequence[User]) -> list[_Claim]:
+        """All of the buffer from its writer to the copy of its halo, and else only that halo."""
+        outline, size = self.residency.outline, size_bytes(self.tensor)
+        halo_bytes = outline.halos[self.tensor].size_bytes
+        *users, source, result = users
+        loop = outline.loops_around[result.stage][-1].stages
+        inside = [user for user in users if user.stage in loop]
+        inside.append(source._replace(touches=range(size - halo_bytes, size)))
+        inside.append(result._replace(touches=range(halo_bytes)))
+        lead = [user for user in users if user.stage not in loop]
+        start, stop = inside[0].stage, result.stage + 1
+        return [
+            _Claim(self.size, range(start, stop), inside),
+            _Claim(self._rounded(halo_bytes), range(self.stages.start, start), lead),
+            _Claim(self._rounded(halo_bytes), range(stop, self.stages.stop), ()),
+        ]
+
+    def _is_free(self, address: int) -> bool:
+        return all(self.residency.is_free(address, size, stages) for size, stages, _ in self.claims)
+
+    def _offers(self, share_banks: bool, first: Sequence[int] = ()) -> list[Offer]:
+        residency, (whole, *halos) = self.residency, self.claims
+        if not halos:
+            return residency.offers(*whole, share_banks, first)
+        starts = range(0, residency.hardware.scratchpad_bytes, residency.hardware.bank_bytes)
+        offers = []
+        for change, address in residency.offers(
+            *whole, first=[*first, *filter(self._is_free, starts)]
+        ):
+            if self._is_free(address):
+                for size, stages, users in halos:
+                    change += residency.change(residency.mask(address, size), stages, users)
+                offers.append(Offer(change, address))
+        return [offer for offer in offers if offer.change < math.inf]
 
     def _take(self, address: int) -> None:
         residency = self.residency
-        residency.take(address, self.size, self.stages, self.users)
+        for claim in self.claims:
+            residency.take(address, *claim)
         banks = residency.banks(address, self.size)
         residency.tensors[self.tensor] = Spot(address + self.before, banks)
 
     def insist(self, address: int | None, whole_banks: bool) -> bool:
-        block = self.size, self.stages, self.users
-        if address is not None and self.residency.is_free(address - self.before, *block[:2]):
+        if address is not None and self._is_free(address - self.before):
             self._take(address - self.before)
             return True
-        if offers := self.residency.offers(
-            *block, share_banks=self.shares_banks and not whole_banks
-        ):
+        if offers := self._offers(self.shares_banks and not whole_banks):
             self._take((offers[0] if whole_banks else min(offers, key=_change)).address)
         return bool(offers)
 
@@ -95,7 +142,8 @@ class _Block:
         """Gives the address that it had."""
         if (spot := self.residency.tensors.pop(self.tensor, None)) is None:
             return None
-        self.residency.release(spot.address - self.before, self.size, self.stages, self.users)
+        for claim in self.claims:
+            self.residency.release(spot.address - self.before, *claim)
         return spot.address - self.before
 
     def could_replace(self, other: "_Block") -> bool:
@@ -114,10 +162,9 @@ class _Block:
 
     def choose(self, spare_banks: int) -> None:
         """Take the best place, or none. Of equal ones it keeps the one that it has."""
-        residency, block = self.residency, (self.size, self.stages, self.users)
+        residency = self.residency
         known = [] if (address := self._release()) is None else [address]
-        offers = residency.offers(*block, share_banks=self.shares_banks, first=known)
-        best = min(offers, key=_change, default=None)
+        best = min(self._offers(self.shares_banks, known), key=_change, default=None)
         if best and self.tensor in residency.outline.band_tensors:
             self._take(best.address)
         elif best and best.change < 0:

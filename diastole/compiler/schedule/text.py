@@ -46,7 +46,7 @@ _HEADER = f"""\
 #   prune       false keeps dead channels
 #   preload_beam  how widely to search for when to load whole constants ahead; 0 loads none
 #   [[bands]]   the stages from `first` to `last` run band by band, `size` rows of `last` at a time;
-#               with `staggered`, `first` runs a band ahead
+#               with `staggered`, `first` runs a band ahead; with `rolling`, halos are kept
 version = {FORMAT_VERSION}
 """
 _VERSION_2_KEYS = ("prune", "preload_beam", "bands")
@@ -174,16 +174,18 @@ def parse_schedules(text: str) -> ScheduleFile:
 
 
 def _parse_bands(entries: object) -> tuple[Bands, ...]:
-    kinds = {"first": str, "last": str, "size": int, "staggered": bool}
+    kinds = {"first": str, "last": str, "size": int}
+    optional = {"staggered": bool, "rolling": bool}
     if isinstance(entries, list) and all(
         isinstance(entry, dict)
-        and {"staggered": bool} | {key: type(value) for key, value in entry.items()} == kinds
+        and optional | {key: type(value) for key, value in entry.items()} == kinds | optional
         for entry in entries
     ):
         return tuple(Bands(**entry) for entry in entries)
     raise UserError(
         "Each set of bands is a table [[bands]] with two stages and a number, as in "
-        'first = "conv1", last = "conv3" and size = 8. It may also have staggered = true.'
+        'first = "conv1", last = "conv3" and size = 8. It may also have staggered = true or '
+        "rolling = true."
     )
 
 

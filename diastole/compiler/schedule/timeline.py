@@ -238,7 +238,7 @@ class _Search:
         if (cycles := self._cycles.get(key)) is None:
             residency, cycles = self.residency, 0.0
             masks = {stage: list(residency.masks[stage]) for stage in self.segments[segment].stages}
-            for stage, operand, _ in self.left_to_bus[segment] if ideal else ():
+            for stage, operand, *_ in self.left_to_bus[segment] if ideal else ():
                 masks[stage][operand] = self.every_bank + 1  # A bank that nothing else uses.
             for load in own:
                 for user in load.bundle.users:
