@@ -1,7 +1,11 @@
 """Rolling bands keep the rows that they share, and so compute none twice."""
 
+import random
+
+import numpy as np
 import pytest
 
+from diastole import dsl
 from diastole.compiler.options import Options
 from diastole.compiler.pipeline import compile_workload
 from diastole.compiler.workloads.builder import Builder
@@ -13,6 +17,7 @@ from tests.compiler.test_depth_first import (
     FILTERING,
     LEAN,
     bands_of,
+    every_group,
     inverted_residual,
     traffic,
     with_bands,
@@ -78,3 +83,32 @@ def test_bands_are_not_both_rolling_and_staggered():
         with_bands(
             inverted_residual(), LEAN, "expand", "project", 40, "rolling", "staggered = true"
         )
+
+
+def random_window(rng, name, x):
+    """A filter or a pool with any size, stride, dilation and padding along the rows."""
+    height, width, channels = x.shape
+    size, dilation, stride = rng.choice((2, 3, 5)), rng.choice((1, 2)), rng.choice((1, 1, 2))
+    reach = (size - 1) * dilation
+    top, bottom = rng.randint(0, reach), rng.randint(0, reach)
+    shape = (height + top + bottom - reach - 1) // stride + 1, width, channels
+    padded, r, s = x.padded(rng.randint(-3, 3)), dsl.axis(size), dsl.axis(3)
+    taps = dsl.constant(np.random.default_rng(0).integers(-9, 9, (size, 3, channels)), dsl.i8)
+    pools = rng.random() < 0.3
+
+    def window(i, j, c):
+        value = padded[stride * i + dilation * r - top, j + s - 1, c]
+        return dsl.max(value, (r, s)) if pools else dsl.sum(value * taps[r, s, c], (r, s)) >> 3
+
+    return dsl.compute(name, shape, x.dtype, window)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_windows_of_any_shape_roll(seed):
+    rng = random.Random(seed)
+    x = dsl.input("x", (96, 5, rng.choice((3, 8))), rng.choice((dsl.i8, dsl.i16)))
+    for number in range(3):
+        x = random_window(rng, f"layer{number}", x)
+    workload, hardware = dsl.Workload(x), rng.choice((LEAN, FILTERING))
+    names, ways = list(every_group(workload, hardware, rolling=True))[-1]
+    assert_matches_evaluator(with_bands(workload, hardware, *names, *rng.choice(ways[:4])), seed)
