@@ -1,10 +1,11 @@
 """Compares the model of the logic's energy with gate-level runs that were not used to fit it.
 
-    python benchmarks/energy_model.py
+    python benchmarks/energy_model.py [usual | unseen]
 
 It fails if an energy is off by more than 15%, or if the two put the machines in different orders.
 """
 
+import argparse
 import itertools
 import sys
 
@@ -19,13 +20,21 @@ from diastole.rtl.synthesis.structure import ACCUMULATOR, FILTER, FIT_MACHINES, 
 from diastole.sim.gates.energy import run_on_gates
 
 TOLERANCE = 0.15
-MACHINES = (
-    machine((4, 4, 2, 4, 32, 4, 4, 4, 2)),
-    machine((8, 4, 4, 6, 48, 8, 8, 4, 2), FILTER, ACCUMULATOR, QUEUES),
-    machine((4, 16, 8, 8, 64, 16, 16, 8, 4), ACCUMULATOR),
-    diastole.load_hardware("edge16"),
-)
-"""They have no part in the fit."""
+MACHINES = {
+    "usual": (
+        machine((4, 4, 2, 4, 32, 4, 4, 4, 2)),
+        machine((8, 4, 4, 6, 48, 8, 8, 4, 2), FILTER, ACCUMULATOR, QUEUES),
+        machine((4, 16, 8, 8, 64, 16, 16, 8, 4), ACCUMULATOR),
+        diastole.load_hardware("edge16"),
+    ),
+    "unseen": (
+        machine((2, 8, 4, 4, 16, 4, 4, 4, 2), FILTER),
+        machine((8, 8, 8, 5, 40, 8, 8, 4, 2), QUEUES),
+        machine((16, 4, 2, 4, 32, 4, 4, 8, 4), ACCUMULATOR),
+        machine((8, 16, 4, 6, 96, 16, 8, 4, 4), FILTER, QUEUES),
+    ),
+}
+"""None has a part in the fit. The unseen ones had none in the choice of its terms either."""
 MACS = 60_000
 
 
@@ -44,11 +53,14 @@ def workloads() -> dict[str, diastole.dsl.Workload]:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("machines", nargs="?", choices=MACHINES, default="usual")
+    machines = MACHINES[parser.parse_args().machines]
     technology, loaded = load_technology(), workloads()
     print("| Array | Lanes | Gating |" + "".join(f" `{name}` |" for name in loaded))
     print("|---|---:|---|" + "---:|" * len(loaded))
     rows = []
-    for hardware in (each.replace(clock_gating=on) for each in MACHINES for on in (False, True)):
+    for hardware in (each.replace(clock_gating=on) for each in machines for on in (False, True)):
         if hardware in FIT_MACHINES:
             raise SystemExit("A machine of the fit cannot test the fit.")
         jobs = [export_job(diastole.compile(each, hardware), 0) for each in loaded.values()]
