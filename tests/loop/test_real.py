@@ -18,11 +18,12 @@ from diastole.compiler.pipeline import compile_workload
 from diastole.dsa import cost
 from diastole.dsa.cost.technology_file import format_technology, load_technology
 from diastole.dsa.errors import MismatchError
+from diastole.dsa.hardware import Hardware
 from diastole.loop import evaluate, versions
 from diastole.loop.design import Design
 from diastole.loop.problem import load_problem
 from diastole.loop.search import explore, sweep
-from diastole.loop.study import Study
+from diastole.loop.study import Limits, Study
 from diastole.loop.study_file import load_study
 from diastole.loop.workers import shipping
 from diastole.sim.verilator import harness
@@ -199,6 +200,23 @@ def test_the_example_studies_evaluate(tmp_path, name):
 def test_the_example_studies_recommend_a_design_proven_on_rtl(tmp_path, name):
     result = explore(replace(load_study(ROOT / f"configs/{name}.toml"), verify=1), tmp_path)
     assert result.recommendation.rtl_cycles == result.recommendation.cycles
+
+
+@pytest.mark.verify
+def test_a_search_that_begins_on_large_banks_finds_that_small_ones_take_less_energy(tmp_path):
+    small_banks = Hardware(rows=32, vector_lanes=8, scratchpad_kib=48, banks=12).replace(
+        accumulator_kib=16,
+        queue_depth=2,
+        instruction_kib=2,
+        clock_gating=True,
+        single_port_accumulator=True,
+        single_port_queues=True,
+    )
+    study = Study(["attention"], budget=40, limits=Limits(max_area_mm2=15), verify=0, seed=3)
+    found = explore(study, tmp_path / "search").recommendation
+    one_design = replace(study, hardware=small_banks, vary={"banks": (12,)}, effort=found.effort)
+    known = sweep(one_design, tmp_path / "known").recommendation
+    assert found.cycles * found.energy_uj <= 1.02 * known.cycles * known.energy_uj
 
 
 def test_on_an_ecp5_only_a_user_may_choose_a_crossbar_that_is_not_known_to_route():

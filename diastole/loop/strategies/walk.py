@@ -34,6 +34,8 @@ PATIENCE = 2
 """Rounds in a row without a gain that end a descent."""
 RESTARTS = 4
 """The most other datapaths that are tried beside each winner's."""
+OTHER_BANK_SIZES = 3
+"""The most other sizes of bank that are tried on each winner's datapath."""
 _GAIN = 0.005
 """A smaller one is taken, but earns no further rounds."""
 _HOPE = 0.2
@@ -48,6 +50,8 @@ _OVER_LIMIT = 3.0
 
 Datapath = tuple[int, int, int]
 """Rows, columns and lanes. Each wants memories of its own, so single steps rarely change it."""
+Trait = Callable[[Place], object]
+"""What a descent keeps as it is at its start."""
 
 
 class Standing(NamedTuple):
@@ -94,9 +98,11 @@ class Walk:
                     tried.add(datapath)
                     for start in self._restarts(tried):
                         tried.add(self._datapath(start))
-                        self._descend(start, restarting=True)
+                        self._descend(start, keeping=self._datapath)
                     if self._datapath(self._best()) != datapath:
                         continue
+                    for start in self._other_bank_sizes():
+                        self._descend(start, keeping=self._datapath_and_bank_size)
                 settled = self._best()
                 near = self._pool.admitted(self._around([settled]))
                 self._try(list(dict.fromkeys([*near, *self._largest_memories(settled)])))
@@ -127,6 +133,23 @@ class Walk:
         leaders = [min(group, key=self._standings.__getitem__) for group in scored if group]
         return sorted(leaders, key=self._standings.__getitem__)[:RESTARTS]
 
+    def _other_bank_sizes(self) -> list[Place]:
+        """Designs on the winner's datapath with smaller or larger banks, if energy counts.
+
+        A small bank is cheaper to read, but wins only once the other knobs have followed it.
+        """
+        if not {"energy", "power"} & set(self._setup.criterion):
+            return []
+        self._surrogate.fit(self._observations)
+        winner = self._best()
+        near = self._around([winner])
+        places = dict.fromkeys([*self._standings, *self._pool.admitted(near + self._around(near))])
+        alike = [place for place in places if self._datapath(place) == self._datapath(winner)]
+        starts: dict[object, Place] = {self._datapath_and_bank_size(winner): winner}
+        for position in np.argsort(self._merits(alike)[:, -1], kind="stable"):
+            starts.setdefault(self._datapath_and_bank_size(alike[position]), alike[position])
+        return list(starts.values())[1 : 1 + OTHER_BANK_SIZES]
+
     def _with_other_banks(self, place: Place) -> list[Place]:
         others = self._pool.admitted(self._pool.space.traded(place))
         return [other for other in others if self._datapath(other) == self._datapath(place)]
@@ -146,7 +169,7 @@ class Walk:
 
     def _likeliest(self, start: Place) -> Place:
         """The design within the limits that is predicted best on the datapath of `start`."""
-        merits = self._explore(start, restarting=True)
+        merits = self._explore(start, self._datapath)
         return min(self._pool.admitted(merits), key=lambda place: merits[place][0])
 
     def _shrunk(self, place: Place) -> Place | None:
@@ -160,12 +183,12 @@ class Walk:
             place = smaller
         return place
 
-    def _descend(self, centre: Place, *, restarting: bool = False) -> None:
-        """Move to better designs while there are any. A restart keeps its datapath."""
+    def _descend(self, centre: Place, keeping: Trait | None = None) -> None:
+        """Move to better designs while there are any."""
         idle_rounds = 0
         while idle_rounds < PATIENCE:
             self._surrogate.fit(self._observations)
-            if not (scored := self._try(self._promising(centre, restarting=restarting))):
+            if not (scored := self._try(self._promising(centre, keeping))):
                 return
             before = self._standings.get(centre, Standing(np.inf, np.inf, np.inf))
             best = min(scored, key=self._standings.__getitem__)
@@ -176,9 +199,9 @@ class Walk:
             )
             idle_rounds = 0 if gain > _GAIN else idle_rounds + 1
 
-    def _promising(self, centre: Place, *, restarting: bool) -> list[Place]:
+    def _promising(self, centre: Place, keeping: Trait | None) -> list[Place]:
         """Untried designs within the limits that may win, one for each level of optimism."""
-        merits = self._explore(centre, restarting=restarting)
+        merits = self._explore(centre, keeping)
         candidates = self._pool.admitted(place for place in merits if place not in self._taken)
         bar = self._bar()
         candidates = [place for place in candidates if merits[place][-1] < bar]
@@ -197,18 +220,18 @@ class Walk:
             return []
         return list(itertools.compress(places, self._merits(places)[:, -1] < self._bar()))
 
-    def _explore(self, centre: Place, *, restarting: bool) -> dict[Place, Floats]:
+    def _explore(self, centre: Place, keeping: Trait | None) -> dict[Place, Floats]:
         """Merits around `centre`: of every pair of steps, and on from the best while they rise."""
         merits, expanded, beam = {centre: self._merits([centre])[0]}, set[Place](), [centre]
         for depth in range(_REACH):
             expanded.update(beam)
             fresh = [place for place in self._around(beam) if place not in merits]
-            if restarting:
-                fresh = [p for p in fresh if self._datapath(p) == self._datapath(centre)]
+            if keeping:
+                fresh = [place for place in fresh if keeping(place) == keeping(centre)]
             if not fresh:
                 break
             merits.update(zip(fresh, self._merits(fresh), strict=True))
-            if depth == 0 and not restarting:
+            if depth == 0 and not keeping:
                 beam = fresh
             else:
                 # A path may lead over the limits, but must not end there.
@@ -260,6 +283,11 @@ class Walk:
     def _datapath(self, place: Place) -> Datapath:
         hardware = self._pool[place].design.hardware
         return hardware.rows, hardware.cols, hardware.vector_lanes
+
+    def _datapath_and_bank_size(self, place: Place) -> tuple[Datapath, int]:
+        """Banks that round up to one power of two mostly take the same macros."""
+        bank_bytes = self._pool[place].design.hardware.bank_bytes
+        return self._datapath(place), (bank_bytes - 1).bit_length()
 
     def _log_criterion(self, scores: Scores) -> Floats:
         return np.asarray(scores.logs(self._setup.criterion).sum(axis=1))
