@@ -93,10 +93,32 @@ def reference(path):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    model = _with_unsigned_weights(path)
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
+
+
+def _with_unsigned_weights(path):
+    """The model with 128 added to int8 weights and their zero points, where they meet uint8 data.
+
+    That changes no result. Without VNNI, ONNX Runtime saturates pairs of uint8 by int8 products.
+    """
+    model = onnx.load(path)
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    types = {name: tensor.data_type for name, tensor in constants.items()}
+    signed = {
+        name
+        for node in model.graph.node
+        if node.op_type in ("QLinearConv", "QLinearMatMul", "QGemm")
+        and types.get(node.input[2]) == onnx.TensorProto.UINT8
+        and types.get(node.input[3]) == onnx.TensorProto.INT8
+        for name in (node.input[3], node.input[5])
+    }
+    for name in signed:
+        shifted = numpy_helper.to_array(constants[name]).astype(np.int16) + 128
+        constants[name].CopyFrom(numpy_helper.from_array(shifted.astype(np.uint8), name))
+    return model.SerializeToString() if signed else str(path)
 
 
 def run(workload, inputs, accelerator=None):
