@@ -51,7 +51,7 @@ _OVER_LIMIT = 3.0
 Datapath = tuple[int, int, int]
 """Rows, columns and lanes. Each wants memories of its own, so single steps rarely change it."""
 Trait = Callable[[Place], object]
-"""What a descent keeps as it is at its start."""
+"""Something that designs can have in common, such as their datapath."""
 
 
 class Standing(NamedTuple):
@@ -113,14 +113,9 @@ class Walk:
     def _restarts(self, tried: set[Datapath]) -> list[Place]:
         """Designs on other datapaths: scored ones, and the winner's moved onto those near it."""
         self._surrogate.fit(self._observations)
-        near = self._around([self._best()])
-        places = list(dict.fromkeys([*self._standings, *near, *self._around(near)]))
         # Memories give way to a larger datapath, so its excess counts for little as yet.
-        merits = self._merits(places, over_limit=1)[:, -1]
-        starts: dict[Datapath, Place] = {}
-        for position in np.argsort(merits, kind="stable"):
-            starts.setdefault(self._datapath(places[position]), places[position])
-        untried = (start for datapath, start in starts.items() if datapath not in tried)
+        starts = self._best_of_each(self._datapath, self._scored_or_near_best(), over_limit=1)
+        untried = (start for start in starts if self._datapath(start) not in tried)
         fitted = itertools.islice(filter(None, map(self._shrunk, untried)), _CONSIDERED)
         # The surrogate knows little of another datapath until it has seen a good design on it.
         probes = [self._likeliest(start) for start in fitted]
@@ -141,14 +136,24 @@ class Walk:
         if not {"energy", "power"} & set(self._setup.criterion):
             return []
         self._surrogate.fit(self._observations)
-        winner = self._best()
-        near = self._around([winner])
-        places = dict.fromkeys([*self._standings, *self._pool.admitted(near + self._around(near))])
+        winner, trait = self._best(), self._datapath_and_bank_size
+        places = self._pool.admitted(self._scored_or_near_best())
         alike = [place for place in places if self._datapath(place) == self._datapath(winner)]
-        starts: dict[object, Place] = {self._datapath_and_bank_size(winner): winner}
-        for position in np.argsort(self._merits(alike)[:, -1], kind="stable"):
-            starts.setdefault(self._datapath_and_bank_size(alike[position]), alike[position])
-        return list(starts.values())[1 : 1 + OTHER_BANK_SIZES]
+        starts = self._best_of_each(trait, alike)
+        return [start for start in starts if trait(start) != trait(winner)][:OTHER_BANK_SIZES]
+
+    def _scored_or_near_best(self) -> list[Place]:
+        near = self._around([self._best()])
+        return list(dict.fromkeys([*self._standings, *near, *self._around(near)]))
+
+    def _best_of_each(
+        self, trait: Trait, places: Sequence[Place], over_limit: float = _OVER_LIMIT
+    ) -> list[Place]:
+        """One place for each value of `trait`, by the most optimistic merit and in its order."""
+        best: dict[object, Place] = {}
+        for position in np.argsort(self._merits(places, over_limit)[:, -1], kind="stable"):
+            best.setdefault(trait(places[position]), places[position])
+        return list(best.values())
 
     def _with_other_banks(self, place: Place) -> list[Place]:
         others = self._pool.admitted(self._pool.space.traded(place))
