@@ -49,6 +49,7 @@ FEATURED = Hardware(
     single_port_queues=True,
     int4_weights=True,
     second_shadow=True,
+    early_start=True,
     weight_coding=True,
     runtime_addresses=True,
 )

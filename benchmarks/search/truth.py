@@ -56,7 +56,9 @@ SPACES = {
         "single_port_accumulator": EITHER,
     },
 }
-BASE = Hardware(accumulator_kib=4, instruction_kib=2, queue_depth=4, clock_gating=True)
+BASE = Hardware(
+    accumulator_kib=4, instruction_kib=2, queue_depth=4, clock_gating=True, early_start=True
+)
 
 
 def model(name):

@@ -30,6 +30,7 @@ HEADINGS = {
     "single_port_accumulator": "1p acc",
     "single_port_queues": "1p queue",
     "weight_coding": "coding",
+    "early_start": "early",
 }
 """Short names for knobs. A narrow terminal loses the last of them first."""
 _MARKS = {"*": "recommended", "-": "beaten", "!": "over a limit"}

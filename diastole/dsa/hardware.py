@@ -45,6 +45,7 @@ class Hardware:
     single_port_queues: bool
     int4_weights: bool
     second_shadow: bool
+    early_start: bool
     weight_coding: bool
     runtime_addresses: bool
     paced_bursts: bool
@@ -222,6 +223,7 @@ PRESETS: Mapping[str, Hardware] = {
         filter_mode=True,
         single_port_accumulator=True,
         single_port_queues=True,
+        early_start=True,
         weight_coding=True,
     ),
 }

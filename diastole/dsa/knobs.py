@@ -108,6 +108,7 @@ OPTIONAL_KNOBS: Mapping[str, Number | Switch] = {
     "single_port_queues": Switch("smaller memories for instructions, and slower dispatch"),
     "int4_weights": Switch("the array reads packed 4-bit weights through a palette"),
     "second_shadow": Switch("the array loads a tile in half the cycles"),
+    "early_start": Switch("the array and the lanes start while earlier instructions drain"),
     "weight_coding": Switch("loads expand losslessly coded weights"),
     "runtime_addresses": Switch("data can steer external addresses and guards"),
     "paced_bursts": Switch("bursts are paced for a memory that takes few at a time"),

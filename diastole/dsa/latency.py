@@ -55,10 +55,40 @@ VECTOR_WRITE_CYCLES = 2
 MOVE_CYCLES = READ_CYCLES + 2
 """From the last step of a `Transpose` or a `Table` to its end."""
 
+PASSES_ON_TO = frozenset(
+    (
+        (isa.Engine.MATRIX, isa.Engine.VECTOR),
+        (isa.Engine.STORE, isa.Engine.VECTOR),
+        (isa.Engine.STORE, isa.Engine.MATRIX),
+    )
+)
+"""With `early_start`, the first engine of each pair passes its banks to the second before its end.
+
+A store does so once it has sent its beats. The vector engine passes on only the accumulator.
+"""
+VECTOR_OVERLAP_CYCLES = 17
+"""With `early_start`: how long before its end a `Vector` has made its last request for a source.
+
+The next may be accepted then, but no sooner than this long after its own acceptance.
+"""
+MATRIX_OVERLAP_CYCLES = 6
+"""With `early_start`: how long before its end a `Matrix` passes its banks on.
+
+A `Vector` that waited for them reads the accumulator just after the last sums are written.
+"""
+
 
 def matrix_drain_cycles(hardware: Hardware) -> int:
     """From a matrix step to the write of its sums."""
     return ARRAY_FEED_CYCLES + hardware.rows + hardware.cols - 1
+
+
+def accumulator_overlap_cycles(hardware: Hardware) -> int:
+    """With `early_start`: how long before its end a `Vector` passes its accumulator banks on.
+
+    The first sums of a `Matrix` that waited for them take at least as long to come.
+    """
+    return min(VECTOR_OVERLAP_CYCLES, matrix_drain_cycles(hardware))
 
 
 def tree_cycles(hardware: Hardware) -> int:

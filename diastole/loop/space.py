@@ -43,6 +43,7 @@ DEFAULT_VARY: Mapping[str, tuple[Value, ...]] = {
     "instruction_kib": (1, 2, 4, 8),
     "window_bytes": ("1x", "2x"),
     "clock_gating": (True,),
+    "early_start": (True,),
     "filter_mode": _EITHER,
     "single_port_accumulator": _EITHER,
     "single_port_queues": _EITHER,

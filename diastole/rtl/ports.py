@@ -25,9 +25,18 @@ PACE = data.StructLayout(
 
 
 def issue(engine: Engine, hardware: Hardware) -> Signature:
-    """Relocated instructions go to an engine, which pulses `done` for each, in order."""
+    """Relocated instructions go to an engine, which pulses `done` for each, in order.
+
+    With `early_start` all but the load engine also pulse `passes_on` for each, as `dsa.latency`
+    says. The latest `Matrix` streams only once `may_stream` is high.
+    """
     words = Out(WORD_BITS * slot_words(engine, hardware))
-    return Signature({"valid": Out(1), "words": words, "ready": In(1), "done": In(1)})
+    members = {"valid": Out(1), "words": words, "ready": In(1), "done": In(1)}
+    if hardware.early_start and engine is not Engine.LOAD:
+        members["passes_on"] = In(1)
+    if hardware.early_start and engine is Engine.MATRIX:
+        members["may_stream"] = Out(1)
+    return Signature(members)
 
 
 def window_read(hardware: Hardware, size_bytes: int) -> Signature:

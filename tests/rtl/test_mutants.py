@@ -71,6 +71,30 @@ MUTANTS = {
     "the second shadow chain is not delayed": Mutant(
         "array.py", "late, row = chain * chain_rows,", "late, row = 0,"
     ),
+    "a vector's operands change too soon": Mutant(
+        "vector/settings.py", "OPERANDS = 4", "OPERANDS = 3"
+    ),
+    "a vector's rounding changes too soon": Mutant(
+        "vector/settings.py", "PRODUCT = 9", "PRODUCT = 6"
+    ),
+    "a vector's clamp changes too late": Mutant(
+        "vector/settings.py", "RESULTS = 14", "RESULTS = 15"
+    ),
+    "a vector starts early though it reads the last result": Mutant(
+        "vector/pointwise.py", " & ~points.reads_result", ""
+    ),
+    "a gated lane stops before the last vector has left it": Mutant(
+        "vector/pointwise.py", 'settings.pass_on(used, "used_lanes", Turn.PRODUCT)', "0"
+    ),
+    "a matrix streams before it has its banks": Mutant(
+        "matrix/engine.py", "may_begin &= issue.may_stream", "pass"
+    ),
+    "a matrix passes its banks on a cycle too soon": Mutant(
+        "matrix/engine.py", '"passes_on", cycles,', '"passes_on", cycles - 1,'
+    ),
+    "a store passes its banks on before it has read them": Mutant(
+        "dma/store.py", "eq(reading & ready |", "eq(accept |"
+    ),
 }
 GENERATE = """
 from diastole.dsa.hardware import Hardware

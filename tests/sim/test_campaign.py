@@ -42,6 +42,8 @@ CORNERS = {
         single_port_accumulator=True,
         single_port_queues=True,
     ),
+    "2x2-early": TINY.replace(early_start=True, single_port_accumulator=True, queue_depth=8),
+    "small-early": SMALL.replace(early_start=True, paced_bursts=True, ordered_bus=True),
 }
 MACHINES = CORNERS | {f"random{seed}": random_hardware(seed) for seed in range(6, 12)}
 MEMORIES = ((1, 64), (1000, 64), (1, 0.125), (1000, 1.7))

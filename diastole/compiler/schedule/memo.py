@@ -21,7 +21,7 @@ class Memo(Generic[_Value]):
     def __init__(self, name: str, nest: Nest, hardware: Hardware, *rest: Hashable) -> None:
         """`rest` is all else that the values depend on, beside their keys."""
         engines = hardware.rows, hardware.cols, hardware.vector_lanes, hardware.window_bytes
-        ports = hardware.single_port_accumulator, hardware.second_shadow
+        ports = hardware.single_port_accumulator, hardware.second_shadow, hardware.early_start
         scope = name, nest.signature, engines, ports, rest
         self._scope = _KNOWN.setdefault(scope, object())
         """Stands for all that, and is quicker to compare."""

@@ -17,6 +17,7 @@ _DRAWN_FEATURES = {
         "single_port_queues": "single-port queues",
         "runtime_addresses": "run-time addresses",
         "clock_gating": "gated clocks",
+        "early_start": "early start",
         "paced_bursts": "paced bursts",
         "ordered_bus": "ordered bus",
     },

@@ -71,4 +71,12 @@ class Dispatcher(wiring.Component):
                 progress.bank_stalls[engine].eq(queue.staged & ~released & issue.ready),
                 progress.engine_at[engine].eq(scoreboard.oldest[engine]),
             ]
+        if hardware.early_start:
+            m.d.comb += [
+                scoreboard.weight_banks.eq(relocator.weight_banks),
+                scoreboard.passes_on[Engine.MATRIX].eq(self.matrix.passes_on),
+                scoreboard.passes_on[Engine.VECTOR].eq(self.vector.passes_on),
+                scoreboard.passes_on[Engine.STORE].eq(self.store.passes_on),
+                self.matrix.may_stream.eq(scoreboard.may_stream),
+            ]
         return m

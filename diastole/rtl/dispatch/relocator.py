@@ -18,7 +18,8 @@ class Relocator(wiring.Component):
     """Words leave three cycles after they enter.
 
     In the cycle after an instruction's last word, `commit` names its engine and `banks` its banks.
-    A transfer also owns the bus if `ordered` has the bit of its base.
+    A transfer also owns the bus if `ordered` has the bit of its base. With `early_start`,
+    `weight_banks` are those of a `Matrix`'s `w`.
     """
 
     def __init__(self, hardware: Hardware) -> None:
@@ -34,6 +35,7 @@ class Relocator(wiring.Component):
                 "commit": Out(len(isa.Engine)),
                 "banks": Out(ports.claim_bits(hardware)),
                 "fence": Out(1),
+                **({"weight_banks": Out(hardware.banks)} if hardware.early_start else {}),
             }
         )
 
@@ -75,8 +77,16 @@ class Relocator(wiring.Component):
             m.d.sync += self.fence.eq(fields.HEADER(word[: fields.HEADER.size]).fence)
         with m.Else():
             m.d.sync += self.banks.eq(self.banks | banks)
+        if hardware.early_start:
+            with m.If(self.tag.index == self._word_of_weights()):
+                m.d.sync += self.weight_banks.eq(banks)
         m.d.sync += self.commit.eq(Mux(self.tag.last, self.tag.engine, 0))
         return m
+
+    def _word_of_weights(self) -> int:
+        layout = instruction_format(isa.Matrix, self._hardware).fields
+        (anchor,) = (field for field in layout if field.path == ("w", "address"))
+        return anchor.pieces[0][0] // WORD_BITS
 
     def _owns_bus(self, first_word: Value) -> Value:
         words = first_word.replicate(instruction_format(isa.Load, self._hardware).words)

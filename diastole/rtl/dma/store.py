@@ -59,6 +59,10 @@ class StoreEngine(wiring.Component):
             self.issue.ready.eq(ready),
             self.issue.done.eq(done),
         ]
+        if hardware.early_start:
+            reading = Signal(name="reading")
+            m.d.sync += reading.eq(accept | reading & ~ready)
+            m.d.comb += self.issue.passes_on.eq(reading & ready | self.register.enable)
         if hardware.runtime_addresses:
             self._set_register(m, accept)
         accepts = self.issue.valid & self.issue.ready

@@ -60,6 +60,8 @@ class MatrixEngine(wiring.Component):
         may_begin, rests = Const(1), Const(0)
         if hardware.single_port_accumulator:
             may_begin, rests = self._take_turns(m, matrix, nests, in_pass)
+        if hardware.early_start:
+            may_begin &= issue.may_stream
         m.d.comb += [
             handover.eq(complete & (~in_pass | pass_ends) & may_begin),
             nests.step.eq(in_pass & ~rests),
@@ -179,5 +181,12 @@ class MatrixEngine(wiring.Component):
         m.d.comb += [
             Cat(update.address[part_bits:], update.banks, update.replace).eq(target),
             update.enable.eq(delay(m, nests.inner.step, "updating", cycles, reset=True)),
-            self.issue.done.eq(delay(m, ends, "done", drain_cycles, reset=True)),
         ]
+        if hardware.early_start:
+            cycles = drain_cycles - latency.MATRIX_OVERLAP_CYCLES
+            ends, drain_cycles = (
+                delay(m, ends, "passes_on", cycles, reset=True),
+                drain_cycles - cycles,
+            )
+            m.d.comb += self.issue.passes_on.eq(ends)
+        m.d.comb += self.issue.done.eq(delay(m, ends, "done", drain_cycles, reset=True))

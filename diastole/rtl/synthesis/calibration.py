@@ -6,17 +6,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
 from diastole.dsa.cost import devices, fabric_for
-from diastole.dsa.cost.devices import ECP5, Device
+from diastole.dsa.cost.devices import ECP5, Device, Resources
 from diastole.dsa.cost.formula import CONSTANT, Formula, variables
-from diastole.dsa.cost.technology import FEATURES, EnergyCosts, Technology
+from diastole.dsa.cost.technology import FEATURES, EnergyCosts, Fabric, Technology
 from diastole.dsa.cost.technology_file import fabric_um2, load_technology
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
 from diastole.rtl.synthesis import flow, fpga, structure
 from diastole.rtl.synthesis.cells import CellLibrary
+from diastole.rtl.synthesis.fitting import fit, fit_blocks, plus_differences, rounded
 from diastole.rtl.synthesis.flat import Design
 from diastole.rtl.synthesis.hierarchy import Log
 from diastole.rtl.synthesis.srams import read_macros
@@ -74,47 +73,8 @@ def calibrate(
         if simulated:
             designs[hardware] = design
     technology = fit_cells(measured, library, technology)
-    return dataclasses.replace(technology, energy=energy(technology, designs))
-
-
-def fit(terms: Sequence[str], machines: Sequence[Hardware], measured: Sequence[float]) -> Formula:
-    """The formula of least relative error."""
-    scales = [value if value > 0 else 1 for value in measured]
-    return fit_values(terms, [variables(each) for each in machines], measured, scales)
-
-
-def fit_values(
-    terms: Sequence[str],
-    values: Sequence[Mapping[str, float]],
-    measured: Sequence[float],
-    scales: Sequence[float],
-) -> Formula:
-    """The formula of least error relative to `scales`. With no negative term, it extrapolates."""
-    from scipy.optimize import nnls
-
-    table = np.array([[Formula({term: 1})(each) for term in terms] for each in values])
-    table = table / np.array(scales)[:, None]
-    sizes = np.linalg.norm(table, axis=0)
-    sizes[sizes == 0] = 1
-    shares, _ = nnls(table / sizes, np.divide(measured, scales), maxiter=100 * len(terms))
-    weights = zip(terms, shares, shares / sizes, strict=True)
-    return Formula({term: _rounded(weight) for term, share, weight in weights if share > 1e-6})
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.5g}")
-
-
-def _fit_blocks(
-    terms: Mapping[str, Sequence[str]],
-    machines: Sequence[Hardware],
-    measured: Sequence[Mapping[str, float]],
-) -> dict[str, Formula]:
-    fitted = {
-        block: fit(terms[block], machines, [each[block] for each in measured])
-        for block in measured[0]
-    }
-    return {block: formula for block, formula in fitted.items() if formula.coefficients}
+    technology = dataclasses.replace(technology, energy=energy(technology, designs))
+    return price_early_start(technology, library, log)
 
 
 def _announced(machines: Sequence[Hardware], log: Log) -> Iterator[Hardware]:
@@ -151,13 +111,13 @@ def fit_cells(
             "layout, and its energy to their toggles at gate level. SRAMs are from their library."
         ),
         features=tuple(f for f in FEATURES if f != structure.GATING or library.clock_gate),
-        logic_um2=_fit_blocks(structure.TERMS, machines, [each.logic_um2 for each in measured]),
+        logic_um2=fit_blocks(structure.TERMS, machines, [each.logic_um2 for each in measured]),
         logic_ns=_fit_delay(machines, [each.logic_ns for each in measured]),
         after_sram_ns=_fit_delay(machines, [each.after_sram_ns for each in measured]),
         energy=dataclasses.replace(
             technology.energy,
             clock_pj={block: _fit_steady_clock(block, measured) for block in measured[0].logic_um2},
-            leakage_mw_per_mm2=_rounded(leakage_mw / logic_mm2),
+            leakage_mw_per_mm2=rounded(leakage_mw / logic_mm2),
         ),
     )
 
@@ -192,6 +152,45 @@ def _fit_steady_clock(block: str, measured: Sequence[Measured]) -> Formula:
     )
 
 
+def price_early_start(technology: Technology, library: CellLibrary, log: Log) -> Technology:
+    """`technology` with what the feature adds to the area, and to the clock that never stops."""
+    pairs = []
+    for hardware in _announced(structure.EARLY_MACHINES, log):
+        if library.clock_gate is None:
+            hardware = hardware.replace(clock_gating=False)
+        both = hardware, hardware.replace(early_start=True)
+        pairs.append([measure(each, library, technology)[0] for each in both])
+    machines = [having.hardware for _, having in pairs]
+    areas = [(lacking.logic_um2, having.logic_um2) for lacking, having in pairs]
+    clocks = [(lacking.idle_clock_pj, having.idle_clock_pj) for lacking, having in pairs]
+    costs = technology.energy
+    clock_pj = plus_differences(costs.clock_pj, structure.EARLY_CLOCK_TERMS, machines, clocks)
+    return dataclasses.replace(
+        technology,
+        logic_um2=plus_differences(technology.logic_um2, structure.EARLY_TERMS, machines, areas),
+        energy=dataclasses.replace(costs, clock_pj=clock_pj),
+    )
+
+
+def price_early_start_in_fabric(fabric: Fabric, log: Log) -> Fabric:
+    """The same for an FPGA's LUTs and flip-flops."""
+    machines, pairs = [], []
+    for hardware in _announced(structure.EARLY_MACHINES, log):
+        machines.append(hardware.replace(early_start=True))
+        both = hardware, machines[-1]
+        pairs.append([flow.fit_to_fabric(each, fabric.family, flow.silent).blocks for each in both])
+
+    def formulas(resource: str) -> dict[str, Formula]:
+        used = [(_used(lacking, resource), _used(having, resource)) for lacking, having in pairs]
+        return plus_differences(getattr(fabric, resource), structure.EARLY_TERMS, machines, used)
+
+    return dataclasses.replace(fabric, luts=formulas("luts"), flip_flops=formulas("flip_flops"))
+
+
+def _used(blocks: Mapping[str, Resources], resource: str) -> dict[str, float]:
+    return {block: getattr(resources, resource) for block, resources in blocks.items()}
+
+
 def _fit_delay(
     machines: Sequence[Hardware],
     measured_ns: Sequence[float],
@@ -202,7 +201,7 @@ def _fit_delay(
     pairs = zip(machines, measured_ns, strict=True)
     margin_ns = max(delay_ns - formula(variables(each)) for each, delay_ns in pairs)
     constant_ns = formula.coefficients.get(CONSTANT, 0) + max(0, margin_ns) + _LEAST_NS
-    return Formula({**formula.coefficients, CONSTANT: _rounded(constant_ns)})
+    return Formula({**formula.coefficients, CONSTANT: rounded(constant_ns)})
 
 
 def _calibrate_fabric(device: Device, name: str | None, log: Log) -> Technology:
@@ -213,8 +212,8 @@ def _calibrate_fabric(device: Device, name: str | None, log: Log) -> Technology:
     ]
 
     def formulas(resource: str) -> dict[str, Formula]:
-        used = [{block: getattr(each[block], resource) for block in each} for each in blocks]
-        return _fit_blocks(structure.FABRIC_TERMS, machines, used)
+        used = [_used(each, resource) for each in blocks]
+        return fit_blocks(structure.FABRIC_TERMS, machines, used)
 
     fabric = dataclasses.replace(
         fabric_for(device, shipped),
@@ -222,6 +221,7 @@ def _calibrate_fabric(device: Device, name: str | None, log: Log) -> Technology:
         flip_flops=formulas("flip_flops"),
         dsps=formulas("dsps"),
     )
+    fabric = price_early_start_in_fabric(fabric, log)
     logic_ns, clock = shipped.logic_ns, "assumed"
     if device.family == ECP5:
         routed, part = structure.ROUTED_MACHINES, devices.device("ecp5-85f")

@@ -158,6 +158,27 @@ FIT_MACHINES = (
 )
 """Every knob takes both ends of its range or nearly, and no two move together."""
 
+EARLY = "early_start"
+EARLY_TERMS: Mapping[str, tuple[str, ...]] = {
+    # A second register for each field that the lanes use.
+    "vector": (EARLY, f"{UNGATED}*{EARLY}"),
+    # A second set of waits for each `Matrix`, and the comparisons of banks that fill it.
+    "dispatcher": (EARLY, f"queue_depth*queue_depth*{EARLY}", f"banks*queue_depth*{EARLY}"),
+}
+"""This feature is about as small as the error of the other fits, so it is fitted to differences."""
+EARLY_CLOCK_TERMS: Mapping[str, tuple[str, ...]] = {
+    block: tuple(f"cycles*{term}*{knob}" for term in terms for knob in (UNGATED, GATING))
+    for block, terms in (("vector", [EARLY]), ("dispatcher", EARLY_TERMS["dispatcher"][:2]))
+}
+
+EARLY_MACHINES = (
+    machine((2, 2, 2, 4, 4, 1, 4, 2, 1)),
+    machine((2, 2, 2, 16, 64, 1, 4, 4, 1), GATING),
+    machine((2, 2, 2, 4, 16, 1, 4, 16, 1), GATING),
+    machine((2, 2, 2, 16, 64, 1, 4, 8, 1)),
+)
+"""Each is synthesized without `EARLY` and with it."""
+
 FABRIC_TERMS: Mapping[str, tuple[str, ...]] = {
     "array": (
         *("rows*cols", "rows*cols*log_rows", "rows*rows", "cols*cols"),

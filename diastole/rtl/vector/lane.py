@@ -1,4 +1,4 @@
-"""One lane of the pointwise pipeline. Its settings are constant while any point is in it."""
+"""One lane of the pointwise pipeline. No setting changes while a point needs it."""
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib.wiring import In, Out

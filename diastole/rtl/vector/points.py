@@ -42,7 +42,8 @@ _DATA_CYCLES = latency.OPERAND_CYCLES - 1
 class Points(wiring.Component):
     """`events`, `active` and `out_address` follow a step by one cycle; the rest, as above.
 
-    `later_windows` has a bit set for each window of a result after its first.
+    `later_windows` has a bit set for each window of a result after its first. With `early_start`,
+    `reads_result` says that the instruction at the port reads a bank that this one writes.
     """
 
     def __init__(self, hardware: Hardware) -> None:
@@ -64,6 +65,7 @@ class Points(wiring.Component):
                 "out_address": Out(hardware.address_bits),
                 "shared": Out(1),
                 "later_windows": Out(self._parts - 1),
+                **({"reads_result": Out(1)} if hardware.early_start else {}),
             }
         )
 
@@ -103,9 +105,13 @@ class Points(wiring.Component):
         wide = any_of(fields.accumulator_banks(source.place) for source in sources)
         out = latch(m, accept, fields.scratchpad_banks(vector.out.place, hardware), "out_banks")
         shares, idles = (out & self.read.banks).any(), Const(0)
+        if hardware.single_port_accumulator or hardware.early_start:
+            wide_out = fields.accumulator_banks(vector.out.place)
+            wide_out = latch(m, accept, wide_out, "out_vector_banks")
+        if hardware.early_start:
+            m.d.comb += self.reads_result.eq((out & narrow).any() | (wide_out & wide).any())
         if hardware.single_port_accumulator:
-            out = latch(m, accept, fields.accumulator_banks(vector.out.place), "out_vector_banks")
-            one_port = wire(m, (out & self.vector_read.banks).any(), "one_port")
+            one_port = wire(m, (wide_out & self.vector_read.banks).any(), "one_port")
             all_move, alternate = self._innermost_rows(m, vector, sources)
             shares |= one_port & ~all_move
             idles = Mux(one_port & all_move, Cat(~alternate, Const(-1, isa.VECTOR_LOOPS)), 0)

@@ -9,7 +9,7 @@ from diastole.dsa.cost.events import Events, count_events
 from diastole.dsa.cost.formula import Formula, variables
 from diastole.dsa.cost.technology import LOGIC_BLOCKS, EnergyCosts, Technology
 from diastole.dsa.hardware import Hardware
-from diastole.rtl.synthesis.calibration import fit_values
+from diastole.rtl.synthesis.fitting import fit_values
 from diastole.rtl.synthesis.flat import Design
 from diastole.sim.gates.simulate import count_toggles
 from diastole.sim.handoff.export import Job

@@ -1,18 +1,21 @@
 """The accelerator reduced to the cycles at which things happen, one instruction at a time."""
 
 from collections import deque
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from diastole.dsa import isa, latency
 from diastole.dsa.bus import SET_REGISTER_CYCLES
-from diastole.dsa.latency import HANDOVER_CYCLES
+from diastole.dsa.latency import HANDOVER_CYCLES, VECTOR_OVERLAP_CYCLES
 from diastole.sim.timing import causes
 from diastole.sim.timing.bus import FreeBus, PacedBus
 from diastole.sim.timing.plan import Planner, Step
 
 _LOAD, _MATRIX, _VECTOR, _STORE = map(int, isa.Engine)
 _FENCED_BY = {_LOAD: _STORE, _STORE: _LOAD}
-_OTHERS = [[other for other in range(4) if other != engine] for engine in range(4)]
+
+_Owners: TypeAlias = deque[tuple[int, int]]
+"""For an engine's latest instructions, the last cycle in which each owns its banks, and those."""
+_Saved: TypeAlias = tuple[tuple[tuple[int, int], ...], ...]
 
 
 class State(NamedTuple):
@@ -25,13 +28,16 @@ class State(NamedTuple):
     low_page: int
     high_page: int
     arrivals: tuple[int, ...]
-    unfinished: tuple[tuple[tuple[int, int], ...], ...]
+    unfinished: _Saved
+    passing_on: _Saved
     accepted: tuple[int, ...]
     ready: tuple[int, ...]
     bus: tuple[int, int]
     parity: int
     stream_end: int
     stream_banks: int
+    lanes_free: int
+    result_banks: int
     tracks: causes.Tracks
 
 
@@ -53,10 +59,17 @@ class Machine:
         """The buffer holds, or has asked for, the pages from the low one to before the high one."""
         self.arrivals: deque[int] = deque(maxlen=self.paging.pages)
         """When the latest pages arrive."""
-        self.unfinished: list[deque[tuple[int, int]]] = [
-            deque(maxlen=hardware.queue_depth) for _ in isa.Engine
-        ]
+        self.starts_early = hardware.early_start
+        self.unfinished: list[_Owners] = [deque(maxlen=hardware.queue_depth) for _ in isa.Engine]
         """The end and the banks of each engine's latest instructions."""
+        self.passing_on: list[_Owners] = [
+            deque(maxlen=hardware.queue_depth) for _ in isa.Engine if self.starts_early
+        ]
+        """The same with the sooner cycles that `latency.PASSES_ON_TO` is about."""
+        self.awaited = [
+            [(other, self._owners(other, engine)) for other in range(4) if other != engine]
+            for engine in range(4)
+        ]
         self.accepted = [0] * len(isa.Engine)
         self.ready = [0] * len(isa.Engine)
         """When each engine can accept again."""
@@ -67,6 +80,12 @@ class Machine:
         self.pages_fetched = 0
         self.stream_end = self.stream_banks = 0
         """The cycle after the last row that enters the array, and where those rows are."""
+        self.lanes_free = self.result_banks = 0
+        """When a `Vector` may start early, unless it reads these banks."""
+
+    def _owners(self, owner: int, waiter: int) -> _Owners:
+        sooner = self.starts_early and (owner, waiter) in latency.PASSES_ON_TO
+        return (self.passing_on if sooner else self.unfinished)[owner]
 
     def run(self, step: Step) -> tuple[int, int] | None:
         """Dispatch one instruction. If an engine runs it, return its first and last cycles."""
@@ -83,19 +102,34 @@ class Machine:
         self.phases ^= step.flip
         phases = self.phases & step.phases
         first, rest = step.banks.get(phases) or step.resolve(phases, self.hardware)
-        accept = self._accept(engine, claim, step.words, first | rest, step.fence)
+        awaited = first | rest
+        if self.starts_early:
+            if step.pace:
+                awaited = first
+            elif isinstance(step.instruction, isa.Vector) and not rest & self.result_banks:
+                self.ready[_VECTOR] = self.lanes_free
+        accept = self._accept(engine, claim, step.words, awaited, step.fence)
         if engine == _LOAD:
             end = self._load(accept, step, causes.LOADS)
         elif step.pace:
             end = self._matrix(accept, step, step.pace, first, rest)
         elif engine == _VECTOR:
-            end = self._vector(accept, step, bool(first & rest & self.single_port_banks))
+            end = self._vector(accept, step, first, rest)
         elif isinstance(step.instruction, isa.Store):
             end = self._store(accept, step)
         else:
             accept, end = self._set_register(accept)
         self.unfinished[engine].append((end, first | rest))
+        if self.starts_early and engine != _LOAD:
+            self.passing_on[engine].append((self._passed_on(step, end), first | rest))
         return accept, end
+
+    def _passed_on(self, step: Step, end: int) -> int:
+        if step.pace:
+            return end - latency.MATRIX_OVERLAP_CYCLES
+        if isinstance(step.instruction, isa.Vector):
+            return end - latency.accumulator_overlap_cycles(self.hardware)
+        return self.ready[_STORE] if isinstance(step.instruction, isa.Store) else end
 
     def _turn(self, cycle: int) -> int:
         """The first even cycle from `cycle` on."""
@@ -144,9 +178,14 @@ class Machine:
             staged = self._turn(staging + 1) - 1 + 2 * self.slot_words[engine]
         else:
             staged = staging + self.slot_words[engine] + 1
-        released = (staged if staged > ready else ready) - HANDOVER_CYCLES
-        for other in _OTHERS[engine]:
-            earlier = self.unfinished[other]
+        accept = self._released(engine, staged if staged > ready else ready, banks, fence)
+        self.accepted[engine] = accept
+        return accept
+
+    def _released(self, engine: int, cycle: int, banks: int, fence: bool) -> int:
+        """The first cycle from `cycle` on in which the other engines have handed `banks` over."""
+        released = cycle - HANDOVER_CYCLES
+        for other, earlier in self.awaited[engine]:
             if not earlier or earlier[-1][0] <= released:
                 continue
             fenced = fence and other == _FENCED_BY[engine]
@@ -156,8 +195,7 @@ class Machine:
                 if fenced or owned & banks:
                     released = end
                     break
-        self.accepted[engine] = accept = released + HANDOVER_CYCLES
-        return accept
+        return released + HANDOVER_CYCLES
 
     def _load(self, accept: int, step: Step, cause: int) -> int:
         self.ready[_LOAD], end = self.bus.load(accept, step.work, step.drain_cycles)
@@ -184,7 +222,9 @@ class Machine:
         loading = accept + 1
         if w_banks & self.stream_banks:
             loading = max(loading, self.stream_end)
-        first_pass = max(loading + pace.tile_cycles, self.stream_end + pace.gap_cycles)
+        first_pass = loaded = max(loading + pace.tile_cycles, self.stream_end + pace.gap_cycles)
+        if self.starts_early:
+            first_pass = self._may_stream(loaded - 1, other_banks) + 1
         last_pass = first_pass + (pace.passes - 1) * pace.period(shared)
         self.ready[_MATRIX] = last_pass - 1
         self.stream_end = stream_end = last_pass + pace.stream_cycles
@@ -198,18 +238,31 @@ class Machine:
             slowed = pace.stream_cycles > max(pace.points, pace.tile_cycles)
             cause = causes.BANK if shared or slowed else causes.WEIGHTS
             ledger.streaming.append((busy_end, stream_end, accounts + cause))
-        ledger.filling.append((accept, first_pass, accounts + causes.WEIGHTS))
+        ledger.filling.append((accept, loaded, accounts + causes.WEIGHTS))
         ledger.filling.append((stream_end, end + HANDOVER_CYCLES, accounts + causes.BANK))
         return end
 
-    def _vector(self, accept: int, step: Step, shared: bool) -> int:
+    def _may_stream(self, cycle: int, banks: int) -> int:
+        """The first cycle from `cycle` on in which a `Matrix` has its `x` and its accumulator."""
+        scratchpad_banks = banks & (1 << self.hardware.banks) - 1
+        cycle = self._released(_MATRIX, cycle, scratchpad_banks, False)
+        for passed_on, owned in reversed(self.passing_on[_VECTOR]):
+            if owned & (banks ^ scratchpad_banks):
+                return max(cycle, passed_on + HANDOVER_CYCLES)
+        return cycle
+
+    def _vector(self, accept: int, step: Step, result_banks: int, source_banks: int) -> int:
         end = accept + latency.VECTOR_SETUP_CYCLES + step.work - 1 + step.drain_cycles
         track = self.ledger.vector
         track.append((accept, end + HANDOVER_CYCLES, self.accounts + causes.VECTOR))
-        if shared:
+        if result_banks & source_banks & self.single_port_banks:
             end += step.shared_bank_cycles(self.hardware)
             track.append((accept, end + HANDOVER_CYCLES, self.accounts + causes.BANK))
         self.ready[_VECTOR] = end
+        if self.starts_early:
+            self.lanes_free, self.result_banks = end, result_banks
+            if isinstance(step.instruction, isa.Vector):
+                self.lanes_free = max(end - VECTOR_OVERLAP_CYCLES, accept + VECTOR_OVERLAP_CYCLES)
         return end
 
     def settle(self) -> None:
@@ -224,20 +277,16 @@ class Machine:
             self.low_page,
             self.high_page,
             tuple([end - now for end in self.arrivals if end > now]),
-            tuple(
-                [
-                    tuple([(end - now, banks) for end, banks in queue if end > now])
-                    if queue and queue[-1][0] > now
-                    else ()
-                    for queue in self.unfinished
-                ]
-            ),
+            _save(self.unfinished, now),
+            _save(self.passing_on, now),
             tuple([cycle - now if cycle > now else 0 for cycle in self.accepted]),
             tuple([cycle - now if cycle > now else 0 for cycle in self.ready]),
             self.bus.save(now),
             (now - self.skew) % 2 if self.takes_turns else 0,
             max(self.stream_end - now, 0),
             self.stream_banks if self.stream_end > now else 0,
+            max(self.lanes_free - now, 0),
+            self.result_banks if self.ready[_VECTOR] > now else 0,
             self.ledger.save(),
         )
 
@@ -246,12 +295,29 @@ class Machine:
         self.phases, self.low_page, self.high_page = state.phases, state.low_page, state.high_page
         self.arrivals.clear()
         self.arrivals.extend([end + now for end in state.arrivals])
-        for queue, saved in zip(self.unfinished, state.unfinished, strict=True):
-            queue.clear()
-            queue.extend([(end + now, banks) for end, banks in saved])
+        _restore(self.unfinished, state.unfinished, now)
+        _restore(self.passing_on, state.passing_on, now)
         self.accepted = [cycle + now for cycle in state.accepted]
         self.ready = [cycle + now for cycle in state.ready]
         self.bus.restore(state.bus, now)
         self.skew = now - state.parity
         self.stream_end, self.stream_banks = state.stream_end + now, state.stream_banks
+        self.lanes_free, self.result_banks = state.lanes_free + now, state.result_banks
         self.ledger.restore(state.tracks, now)
+
+
+def _save(queues: list[_Owners], now: int) -> _Saved:
+    return tuple(
+        [
+            tuple([(end - now, banks) for end, banks in queue if end > now])
+            if queue and queue[-1][0] > now
+            else ()
+            for queue in queues
+        ]
+    )
+
+
+def _restore(queues: list[_Owners], saved: _Saved, now: int) -> None:
+    for queue, owners in zip(queues, saved, strict=True):
+        queue.clear()
+        queue.extend([(end + now, banks) for end, banks in owners])

@@ -6,10 +6,19 @@ import diastole
 from diastole.dsa.cost.formula import Formula, variables
 from diastole.dsa.cost.technology_file import load_technology
 from diastole.dsa.errors import UserError
-from diastole.rtl.synthesis.calibration import Measured, fit, fit_cells
+from diastole.rtl.synthesis.calibration import Measured, fit_cells
 from diastole.rtl.synthesis.cells import default_cells
+from diastole.rtl.synthesis.fitting import fit, plus_differences
 from diastole.rtl.synthesis.hierarchy import split
-from diastole.rtl.synthesis.structure import FABRIC_MACHINES, FABRIC_TERMS, FIT_MACHINES, TERMS
+from diastole.rtl.synthesis.structure import (
+    EARLY_CLOCK_TERMS,
+    EARLY_MACHINES,
+    EARLY_TERMS,
+    FABRIC_MACHINES,
+    FABRIC_TERMS,
+    FIT_MACHINES,
+    TERMS,
+)
 
 
 @pytest.mark.parametrize(
@@ -20,6 +29,19 @@ def test_the_machines_tell_every_term_apart(blocks, machines):
         planted = Formula({term: 100 + 7 * number for number, term in enumerate(terms)})
         found = fit(terms, machines, [planted(variables(each)) for each in machines])
         assert found.coefficients == pytest.approx(planted.coefficients, rel=1e-3)
+
+
+@pytest.mark.parametrize("blocks", [EARLY_TERMS, EARLY_CLOCK_TERMS])
+def test_a_small_feature_is_priced_by_differences_and_leaves_the_other_terms(blocks):
+    machines = [each.replace(early_start=True) for each in EARLY_MACHINES]
+    for block, terms in blocks.items():
+        planted = Formula({term: 100 + 7 * number for number, term in enumerate(terms)})
+        measured = [
+            ({block: 9000 * n}, {block: 9000 * n + planted({**variables(each), "cycles": 1})})
+            for n, each in enumerate(machines)
+        ]
+        found = plus_differences({block: Formula({"rows": 5})}, {block: terms}, machines, measured)
+        assert found[block].coefficients == pytest.approx({"rows": 5, **planted.coefficients})
 
 
 @pytest.mark.parametrize(("gated", "expected_pj"), [(False, 40 + 9 * 64), (True, 2 + 64)])
