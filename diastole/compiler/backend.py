@@ -13,12 +13,13 @@ from diastole.compiler.front import Lowered
 from diastole.compiler.options import Options
 from diastole.compiler.schedule import text
 from diastole.compiler.schedule.band_loops import in_bands
+from diastole.compiler.schedule.band_prices import BandKinds
 from diastole.compiler.schedule.bands import named_banding
 from diastole.compiler.schedule.choices import Constraints, StageError
-from diastole.compiler.schedule.depth_first import BandKinds, with_bands
+from diastole.compiler.schedule.depth_first import with_bands
 from diastole.compiler.schedule.estimate import TRAFFIC_WEIGHT
 from diastole.compiler.schedule.learned import CostModel
-from diastole.compiler.schedule.outline import Outline
+from diastole.compiler.schedule.outline import Bands, Outline
 from diastole.compiler.schedule.pieces import with_pieces
 from diastole.compiler.schedule.plan import Planner, Schedule
 from diastole.compiler.schedule.preloads import Preloads, plan_preloads
@@ -46,7 +47,9 @@ class Policy(NamedTuple):
     """A tensor stays only if it leaves every stage this many."""
     traffic_weight: float = TRAFFIC_WEIGHT
     """What a cycle of moving activations counts for besides."""
-    bands: BandKinds = BandKinds()
+    kinds: BandKinds = BandKinds()
+    """Those among which the guess chooses, unless `bands` are given."""
+    bands: tuple[Bands, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -104,16 +107,24 @@ class Backend:
     def _tensors_in_place(self, policy: Policy) -> Residency:
         """They need to know whether constants will be loaded ahead, but not which."""
         policy = policy._replace(preload_beam=min(policy.preload_beam, 1))
-        if policy not in self._placed:
+        if policy in self._placed:
+            return self._placed[policy]
+        if policy.bands == ():
             outline = self.outline
             # From a slow memory, even a part of a large layer's weights is worth loading ahead.
             if policy.preload_beam and routes(self.hardware).has_slow_constants:
                 outline = with_pieces(outline, self.hardware)
             # Tensors come first: one that stays saves a store and a load, and frees their buffers.
-            whole = self._place_tensors(outline, policy)
+            placed = self._place_tensors(outline, policy)
+        else:
             # Bands are for the tensors that did not fit whole, so they need to know which did not.
-            self._placed[policy] = self._run_depth_first(whole, policy)
-        return self._placed[policy]
+            placed = self._run_depth_first(self.without_bands(policy), policy)
+        self._placed[policy] = placed
+        return placed
+
+    def without_bands(self, policy: Policy) -> Residency:
+        """The tensors in place, with no bands but those that the schedule gives."""
+        return self._tensors_in_place(policy._replace(kinds=BandKinds(), bands=()))
 
     def _place_tensors(self, outline: Outline, policy: Policy) -> Residency:
         options, given = self.options, self.given
@@ -134,9 +145,12 @@ class Backend:
         outline, options, named = placed.outline, self.options, self.given.stages
         if outline.bands or not (options.depth_first and options.keep_on_chip):
             return placed
-        fixed = {number for number, nest in enumerate(outline.nests) if nest.stage.name in named}
         place = functools.partial(self._place_tensors, policy=policy)
-        return with_bands(placed, fixed, place, policy.bands)
+        if policy.bands is not None:
+            chosen = [named_banding(outline, bands) for bands in policy.bands]
+            return place(in_bands(outline, chosen, self.hardware))
+        fixed = {number for number, nest in enumerate(outline.nests) if nest.stage.name in named}
+        return with_bands(placed, fixed, place, policy.kinds)
 
     def _schedule(
         self, residency: Residency, preloads: Preloads, number: int, effort: int

@@ -2,7 +2,7 @@
 
 import contextlib
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,10 +17,11 @@ from diastole.compiler.needs import Needs, total
 from diastole.compiler.nest.printer import format_nests
 from diastole.compiler.options import EFFORTS, Options
 from diastole.compiler.schedule import text
+from diastole.compiler.schedule.band_prices import BandKinds
 from diastole.compiler.schedule.choices import StageError
-from diastole.compiler.schedule.depth_first import BandKinds
 from diastole.compiler.schedule.outline import PIECE_SUFFIX
 from diastole.compiler.schedule.routes import routes
+from diastole.compiler.schedule.timed_bands import Trial, best_of_each, other_bands
 from diastole.dsa.bus import stated_system
 from diastole.dsa.disassembly import disassemble
 from diastole.dsa.errors import UserError, suggestion
@@ -214,7 +215,7 @@ def _compile(
     for kind in () if given.bands else BandKinds._fields:
         if any(getattr(bands, kind) for bands in best._attempt.residency.outline.bands):
             policy = best._attempt.policy
-            without = policy._replace(bands=policy.bands._replace(**{kind: False}))
+            without = policy._replace(kinds=policy.kinds._replace(**{kind: False}))
             best = min(compiled(without, 0), best, key=_rank)
     usual = best._attempt.policy
     # Fetching the first instructions takes much of a short run, and no guess knows of that.
@@ -226,6 +227,9 @@ def _compile(
         best = min(best, compiled(usual._replace(preload_beam=0), 0), key=_rank)
     # Other policies are compared at effort 0, and only the best gets the longer search.
     quick = best
+    if effort and best._attempt.residency.outline.bands and not (given.bands or given.stages):
+        quick = min(best, _with_timed_bands(best, backend, compiled), key=_rank)
+        usual = quick._attempt.policy
     for level in range(1, effort + 1):
         beams = _beams(hardware, options, given, level)
         policies = [usual._replace(preload_beam=b) for b in beams if b != usual.preload_beam]
@@ -234,6 +238,22 @@ def _compile(
         quick = min([quick, *(compiled(policy, 0) for policy in policies)], key=_rank)
         best = min(best, quick, compiled(quick._attempt.policy, level), key=_rank)
     return best
+
+
+def _with_timed_bands(
+    guessed: Compiled, backend: Backend, compiled: Callable[[Policy, int], Compiled]
+) -> Compiled:
+    policy, chosen = guessed._attempt.policy, guessed._attempt.residency.outline.bands
+    whole, programs = backend.without_bands(policy), {chosen: guessed}
+    for bands in other_bands(whole, chosen):
+        programs[bands] = compiled(policy._replace(bands=bands), 0)
+    trials = []
+    for each in programs.values():
+        cycles = [layer.cycles for layer in each.timing.layers]
+        layer_cycles = zip(each.program.layer_names, cycles, strict=True)
+        trials.append(Trial(each._attempt.residency, layer_cycles))
+    best = best_of_each(whole.outline, trials)
+    return programs[best] if best in programs else compiled(policy._replace(bands=best), 0)
 
 
 def _beams(

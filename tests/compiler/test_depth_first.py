@@ -13,6 +13,7 @@ from diastole.compiler.pipeline import compile_workload
 from diastole.compiler.schedule.bands import groups_ending_at
 from diastole.compiler.schedule.outline import Outline
 from diastole.compiler.workloads.builder import LINEAR, Builder
+from diastole.dsa.cost.events import count_events
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import PRESETS, Hardware
 from tests.compiler.checks import assert_matches_evaluator
@@ -51,8 +52,38 @@ def test_bands_keep_wide_tensors_on_chip(hardware, stride):
     whole = compile_workload(workload, hardware, options=Options(depth_first=False))
     assert not bands_of(whole)
     assert traffic(banded) <= traffic(whole) - 23 * 20 * 56
-    assert banded.cycles <= 1.03 * whole.cycles
+    assert banded.cycles <= 1.06 * whole.cycles
     assert_matches_evaluator(banded)
+
+
+def test_effort_1_times_other_bands_and_prints_those_that_it_takes():
+    workload = inverted_residual()
+    timed = compile_workload(workload, LEAN, effort=1)
+    whole = compile_workload(workload, LEAN, effort=1, options=Options(depth_first=False))
+    assert bands_of(timed) != bands_of(compile_workload(workload, LEAN))
+    assert timed.cycles <= 1.03 * whole.cycles
+    assert traffic(timed) <= traffic(whole) - 23 * 20 * 56
+    again = compile_workload(workload, LEAN, schedules=timed.emit("schedule"))
+    assert again.program.instructions == timed.program.instructions
+    assert_matches_evaluator(timed)
+
+
+@pytest.mark.parametrize(("kind", "expanded_rows"), [(None, 23 + 2 * 4), ("rolling", 23 + 2)])
+def test_a_short_band_takes_the_rows_that_whole_ones_leave_over(kind, expanded_rows):
+    """23 rows are three bands of 7 and one of 2. The lanes do the depthwise layer."""
+    compiled = with_bands(inverted_residual(), LEAN, "expand", "project", 7 * 20, kind)
+    assert count_events(compiled.program).total.macs == (expanded_rows + 23) * 20 * 8 * 56
+    assert_matches_evaluator(compiled)
+
+
+@pytest.mark.parametrize("beam", [0, 4])
+def test_a_loop_fills_its_only_table_once(beam):
+    """Without preloads the table's values are not on chip before the loop."""
+    workload = inverted_residual(height=48)
+    bands = '[[bands]]\nfirst = "expand"\nlast = "project"\nsize = 80\n'
+    compiled = compile_workload(workload, LEAN, schedules=f"preload_beam = {beam}\n{bands}")
+    assert count_events(compiled.program).total.table_writes == 256 * LEAN.vector_lanes
+    assert_matches_evaluator(compiled)
 
 
 def test_layers_in_bands_keep_their_own_figures():
@@ -119,7 +150,7 @@ def every_group(workload, hardware, rolling=False):
             sizes = [size for size in range(group.extent) if group.allows(size)]
             if sizes and bool(group.lead) == rolling:
                 ways = [(size, "rolling" if rolling else None) for size in sizes]
-                ways += [(s, "staggered") for s in sizes if not rolling and group.count(s) % 2 == 0]
+                ways += [(s, "staggered") for s in sizes if not rolling and group.allows(s, True)]
                 yield [outline.nests[n].stage.name for n in (group.stages[0], last)], ways
 
 

@@ -75,6 +75,28 @@ def test_a_design_of_that_area_beats_an_ethos_u85_from_flash(shared):
         assert (run.traffic["flash"]["bytes_written"], run.setup_cycles) == (0, 0)
 
 
+@pytest.mark.verify
+def test_a_design_of_ref16s_area_runs_mobilenet_v2_in_850_000_cycles():
+    hardware = PRESETS["ref16"].replace(
+        rows=32,
+        cols=32,
+        vector_lanes=16,
+        scratchpad_kib=160,
+        banks=10,
+        accumulator_kib=32,
+        queue_depth=4,
+        instruction_kib=2,
+        clock_gating=True,
+        filter_mode=True,
+        single_port_accumulator=True,
+        single_port_queues=True,
+        early_start=True,
+    )
+    run = diastole.simulate("mobilenet-v2", hardware, effort=1)
+    assert run.cycles <= 850_000
+    assert run.area.total_mm2 <= diastole.simulate("fir", "ref16").area.total_mm2
+
+
 def test_the_least_machine_takes_at_most_two_and_a_half_square_millimetres():
     least = TINY.replace(clock_gating=True, single_port_queues=True)
     assert diastole.simulate("fir", least).area.total_mm2 <= 2.5

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from typing import assert_never
 
 from diastole.compiler.codegen.filter import filter_instructions
-from diastole.compiler.codegen.tile import Tile, padded, shifted
+from diastole.compiler.codegen.tile import Buffer, Tile, padded, shifted
 from diastole.compiler.nest.nest import (
     Access,
     Filter,
     Lanewise,
     Location,
+    Operand,
     Product,
     Slot,
     Transposition,
@@ -60,11 +61,10 @@ def emit_result(tile: Tile) -> None:
             assert_never(kind)
 
 
-def table(tile: Tile, number: int) -> isa.Table:
+def table(operand: Operand, buffer: Buffer) -> isa.Table:
     """Fill the lanes' tables from an operand's buffer."""
-    buffer, bits = tile.buffers[number], tile.nest.operands[number].bits // isa.TABLE_ENTRIES
     place = isa.Place(buffer.address, buffer.first_bank, buffer.bank_count)
-    return isa.Table(place, _STORAGE_BY_BITS[bits])
+    return isa.Table(place, _STORAGE_BY_BITS[operand.bits // isa.TABLE_ENTRIES])
 
 
 def _merged_reduction(tile: Tile) -> tuple[VectorStep, ...]:

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from diastole.compiler.codegen import compute
 from diastole.compiler.codegen.assembler import Assembler, OutOfRegistersError
 from diastole.compiler.codegen.banks import BankAllocator
 from diastole.compiler.codegen.density import weight_densities
@@ -15,6 +16,7 @@ from diastole.compiler.codegen.stage import Pending, StageEmitter
 from diastole.compiler.codegen.tile import Buffer, Tile
 from diastole.compiler.graph.stages import Begin, End
 from diastole.compiler.nest.nest import Nest
+from diastole.compiler.schedule.constants import whole_constant
 from diastole.compiler.schedule.plan import DOUBLE, FIRST_POOL_PHASE, Planner, Refusal, Schedule
 from diastole.compiler.schedule.pools import group_buffers
 from diastole.compiler.schedule.preloads import Preloads, Transfer
@@ -148,6 +150,7 @@ class _ProgramBuilder(_Builder):
             raise RuntimeError("compiler bug: a loop does not start with Begin")
         nests = [item for item in items[begin:end] if isinstance(item, Nest)]
         self._fence_before(nests, first)
+        self._table_before(nests, first)
         for load in (load for spread in spreads for load in spread.rest):
             emit(load)
         carried = self.outline.graph.states | self.outline.staggered_tensors
@@ -180,6 +183,24 @@ class _ProgramBuilder(_Builder):
             return self._loop(position, self.numbers[nest])
         self.stage(self.numbers[nest], self.stages[self.numbers[nest]])
         return position + 1
+
+    def _table_before(self, nests: Sequence[Nest], first: int) -> None:
+        """If a loop has only one lookup table, it is filled once."""
+        tables = {nest.entries: nest for nest in nests if nest.table is not None}
+        if len(tables) != 1 or self.pending.entries in tables:
+            return
+        (nest,), free = tables.values(), self.residency.free_runs(first)
+        assert nest.table is not None
+        if spot := self.residency.spots[self.numbers[nest]][nest.table]:
+            buffer = Buffer(spot.address, spot.banks.start, len(spot.banks))
+        elif free:
+            buffer = Buffer(free[-1][-1] * self.hardware.bank_bytes, free[-1][-1], 1)
+            whole = whole_constant(nest, nest.table, self.hardware)
+            self.assembler.emit(self.plain.preload(Transfer(buffer.address, [whole])))
+        else:
+            return
+        self.assembler.emit(compute.table(nest.operands[nest.table], buffer))
+        self.pending = self.pending._replace(entries=nest.entries)
 
     def _fence_before(self, nests: Sequence[Nest], first: int) -> None:
         """A fence inside the loop would make every iteration wait for the stores of the last."""

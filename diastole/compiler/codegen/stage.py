@@ -75,8 +75,8 @@ class StageEmitter:
             last = [load for spread in self.spreads for load in spread.rest]
         else:
             self.ahead, last = [*map(self.plain.preload, ahead)], []
-        if self.fills_table and self.nest.table is not None and self.nest.table not in self.loaded:
-            self.emit(compute.table(self.tile, self.nest.table))
+        if self.fills_table and (table := self.nest.table) is not None and table not in self.loaded:
+            self.emit(compute.table(self.nest.operands[table], self.tile.buffers[table]))
         self._spatial(0)
         for load in last:
             self.emit(load)
@@ -178,4 +178,4 @@ class StageEmitter:
                 self._move(number, fence, buffer.phase not in flipped)
             flipped.add(buffer.phase)
             if number == self.nest.table:
-                self.emit(compute.table(self.tile, number))
+                self.emit(compute.table(operand, buffer))

@@ -12,8 +12,8 @@ from diastole.compiler.graph.stages import Graph, Stage, points, replace
 from diastole.dsa.fixed import Alu
 from diastole.dsa.isa import TABLE_ENTRIES
 
-LEAST_SAVING = 16_000
-"""In elements through one pass: several times what filling the table costs on 16 lanes."""
+LEAST_SAVING = 7_000
+"""In elements through one pass: well above what filling the table costs on 16 lanes."""
 OPERATIONS_PER_PASS = 3
 
 

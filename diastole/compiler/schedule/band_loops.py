@@ -9,8 +9,8 @@ from diastole.compiler.graph.datapath import Datapath
 from diastole.compiler.graph.stages import Begin, End, OnVector, Stage, dense, storage
 from diastole.compiler.nest.lowering import lower_stage
 from diastole.compiler.nest.nest import Bound, Nest, Operand
-from diastole.compiler.schedule.bands import Banding, Window, overreach
-from diastole.compiler.schedule.outline import PIECE_SUFFIX, Bands, Halo, Item, Margins, Outline
+from diastole.compiler.schedule.bands import Banding, Window, named, overreach
+from diastole.compiler.schedule.outline import PIECE_SUFFIX, Halo, Item, Margins, Outline
 from diastole.dsa.errors import UserError
 from diastole.dsa.hardware import Hardware
 
@@ -24,7 +24,7 @@ def in_bands(outline: Outline, chosen: Sequence[Banding], hardware: Hardware) ->
     band_tensors: set[ir.Tensor] = set()
     staggered: set[ir.Tensor] = set()
     halos: dict[ir.Tensor, Halo] = {}
-    bands = []
+    bands = tuple(named(outline, banding) for banding in chosen)
     for banding in chosen:
         loop = _BandLoop(outline, banding, hardware)
         for nest in loop.nests:
@@ -34,13 +34,13 @@ def in_bands(outline: Outline, chosen: Sequence[Banding], hardware: Hardware) ->
         for tensor, more in loop.margins():
             margins[tensor] = Margins(*map(max, more, margins.get(tensor, more)))
         band_tensors.update(part.tensor for parts in loop.buffers for part in parts.values())
+        if loop.lead_size:
+            band_tensors.update(part.tensor for part in loop.lead_buffers.values())
         if banding.staggered:
             staggered.update(
                 parts[loop.nests[0].operands[-1].tensor].tensor for parts in loop.buffers
             )
         halos |= loop.halos
-        first, last = loop.nests[0].stage.name, loop.nests[-1].stage.name
-        bands.append(Bands(first, last, banding.size, banding.staggered, bool(banding.group.lead)))
     items = tuple(each for item in outline.items for each in replaced.get(item, [item]))
     tensors = frozenset(band_tensors), frozenset(staggered)
     origins = tuple(
@@ -49,7 +49,7 @@ def in_bands(outline: Outline, chosen: Sequence[Banding], hardware: Hardware) ->
         for item in replaced.get(nest, [nest])
         if isinstance(item, Nest)
     )
-    return Outline(outline.graph, items, tuple(bands), *tensors, margins, halos, origins)
+    return Outline(outline.graph, items, bands, *tensors, margins, halos, origins)
 
 
 class _Part(NamedTuple):
@@ -64,10 +64,13 @@ class _BandLoop:
         self.group, self.size, self.staggered = banding
         self.outline, self.hardware, stages = outline, hardware, banding.group.stages
         self.nests = outline.nests[stages.start : stages.stop]
-        self.windows, self.count = self.group.windows, self.group.count(self.size)
+        self.windows, self.count = self.group.windows, self.group.count(self.size, self.staggered)
+        self.lead_size = self.group.lead_size(self.size, self.staggered)
+        self.lead_windows = self.group.lead or self.windows
         self.depth = len(outline.loops_around[stages.start])
         self.buffers = [self._parts(self.windows, self.size) for _ in range(1 + self.staggered)]
         """Staggered bands alternate between two sets."""
+        self.lead_buffers = self._parts(self.lead_windows, self.lead_size)
         self.halos: dict[ir.Tensor, Halo] = {}
 
     def _parts(self, windows: Sequence[Window], size: int) -> dict[ir.Tensor, _Part]:
@@ -82,11 +85,10 @@ class _BandLoop:
 
     def margins(self) -> Iterator[tuple[ir.Tensor, Margins]]:
         """A nest that runs ahead ends with one band too many."""
-        windows = self.group.lead or self.windows
-        for place, (nest, window) in enumerate(zip(self.nests, windows, strict=True)):
+        for place, (nest, window) in enumerate(zip(self.nests, self.lead_windows, strict=True)):
             count = self.count + (self.staggered and not place)
             for number, operand in enumerate(nest.operands):
-                more = overreach(nest, number, window, self.size, count)
+                more = overreach(nest, number, window, self.lead_size + count * self.size)
                 if operand.tensor not in self.buffers[0] and any(more):
                     yield operand.tensor, more
 
@@ -98,7 +100,8 @@ class _BandLoop:
         body: list[Item] = []
         for place in places:
             body += [self._band(place, 0, 1), *self._rolls(place)]
-        return [*(self._lead() if self.group.has_lead else ()), Begin(self.count), *body, End()]
+        lead = self._lead() if self.group.has_lead(self.size) else ()
+        return [*lead, Begin(self.count), *body, End()]
 
     def _rolls(self, place: int) -> Iterator[Nest]:
         """The copies of the halos that a nest is the last to read."""
@@ -111,11 +114,11 @@ class _BandLoop:
                 yield copy
 
     def _lead(self) -> Iterator[Nest]:
-        """Computes the halos of the first rolling band."""
-        lead, parts = self.group.lead, self._parts(self.group.lead, 0)
-        for nest, window, rolling in zip(self.nests, lead, self.windows, strict=True):
-            if window.extent(0) > 0:
-                yield self._cut(nest, f"{PIECE_SUFFIX}0", window, 0, parts, 0, 0)
+        """The band before the loop. Even with a size of 0, it computes the halos that roll."""
+        size, parts = self.lead_size, self.lead_buffers
+        for nest, window, rolling in zip(self.nests, self.lead_windows, self.windows, strict=True):
+            if window.extent(size) > 0:
+                yield self._cut(nest, f"{PIECE_SUFFIX}0", window, size, parts, 0, 0)
             if rolling.kept:
                 source, buffer = (
                     p[nest.operands[-1].tensor].tensor for p in (parts, *self.buffers)
@@ -139,7 +142,8 @@ class _BandLoop:
     def _band(self, place: int, first: int, every: int) -> Nest:
         suffix, parts = f"{PIECE_SUFFIX}{first}" if first else "", self.buffers[first % 2]
         nest, window = self.nests[place], self.windows[place]
-        return self._cut(nest, suffix, window, self.size, parts, first, every)
+        done = self.lead_size + first * self.size
+        return self._cut(nest, suffix, window, self.size, parts, done, every)
 
     def _cut(
         self,
@@ -148,12 +152,12 @@ class _BandLoop:
         window: Window,
         size: int,
         parts: Mapping[ir.Tensor, _Part],
-        first: int,
+        done: int,
         every: int,
     ) -> Nest:
-        """A nest for band number `first`, and `every` further with each iteration."""
+        """A nest for the band after `done` steps, and `every` bands further with each iteration."""
         cut, step = window.loop, window.step(size)
-        start = window.start + first * step
+        start = window.start + window.step(done)
 
         def moves(outer: tuple[int, ...], stride: int) -> tuple[int, ...]:
             if not (stride and every):

@@ -2,8 +2,8 @@
 
 Each nest is cut along the outermost loop of its result. A band of the last nest needs a range of
 each tensor that it reads, halo included, and that range is a band of the nest that writes it. All
-bands are alike, so they make one loop. The first and the last band may compute rows outside a
-tensor, which guards hide.
+bands are alike, so they make one loop, but for a shorter one that may run before it. The first and
+the last band may compute rows outside a tensor, which guards hide.
 
 The rows that two bands share are computed twice, unless the bands are rolling. Then they are copied
 from the end of their buffer to its start, and those before the first band are computed ahead.
@@ -59,28 +59,34 @@ class Group(NamedTuple):
     may_overrun: bool
     """A last band that is too long writes only beyond the result."""
     lead: tuple[Window, ...] = ()
-    """If its bands are rolling: for a size of 0, these cover all that lies before the first."""
+    """If its bands are rolling: the windows of the one before the loop, which finds no halos."""
 
     @property
     def granule(self) -> int:
         """A band's size is a multiple of this, so that every window moves by whole steps."""
         return math.lcm(*(window.rate.denominator for window in self.windows))
 
-    @property
-    def has_lead(self) -> bool:
-        """Whether rows must be computed before the first band: not all of its halos are padding."""
-        return any(window.extent(0) > 0 and window.overhang > 0 for window in self.lead)
+    def lead_size(self, size: int, staggered: bool = False) -> int:
+        """What whole bands leave over, if it can be a short band before their loop."""
+        rest = self.extent % size
+        return 0 if staggered or rest % self.granule else rest
+
+    def has_lead(self, size: int, staggered: bool = False) -> bool:
+        """Whether anything runs before the loop: a short band, or halos that are not padding."""
+        halos = any(window.extent(0) > 0 and window.overhang > 0 for window in self.lead)
+        return halos or self.lead_size(size, staggered) > 0
 
     def allows(self, size: int, staggered: bool = False) -> bool:
         if not 0 < size < self.extent or size % self.granule:
             return False
         if any(window.kept > window.step(size) for window in self.windows):
             return False
-        fits = self.may_overrun or self.extent % size == 0
-        return fits and not (staggered and self.count(size) % 2)
+        fits = self.may_overrun or self.extent % size == self.lead_size(size, staggered)
+        return fits and not (staggered and self.count(size, staggered) % 2)
 
-    def count(self, size: int) -> int:
-        return -(-self.extent // size)
+    def count(self, size: int, staggered: bool = False) -> int:
+        """Of the bands in the loop."""
+        return -(-(self.extent - self.lead_size(size, staggered)) // size)
 
 
 class Banding(NamedTuple):
@@ -193,17 +199,24 @@ def _reach_of_access(nest: Nest, operand: Operand, access: Access, cut: int) -> 
     return low + least, high + most
 
 
-def overreach(nest: Nest, number: int, window: Window, size: int, count: int) -> Margins:
-    """How far the bands go outside an operand's tensor, unless a guard stops them."""
+def overreach(nest: Nest, number: int, window: Window, covered: int) -> Margins:
+    """How far bands over `covered` steps leave an operand's tensor, unless a guard stops them."""
     operand = nest.operands[number]
     accesses = [access for access in nest.accesses if access.operand == number]
     if accesses and all(any(g.strides[window.loop] for g in a.guards) for a in accesses):
         return Margins()
     stride = operand.strides[window.loop]
-    end = count * window.step(size) + window.overhang
+    end = window.step(covered) + window.overhang
     steps = max(0, -window.start), max(0, end - nest.loops[window.loop].extent)
     before, after = (operand.size_bytes(abs(stride) * each) for each in steps)
     return Margins(before, after) if stride > 0 else Margins(after, before)
+
+
+def named(outline: Outline, banding: Banding) -> Bands:
+    """As a schedule gives it."""
+    group, size, staggered = banding
+    first, last = (outline.nests[group.stages[end]].stage.name for end in (0, -1))
+    return Bands(first, last, size, staggered, rolling=bool(group.lead))
 
 
 def named_banding(outline: Outline, bands: Bands) -> Banding:
@@ -216,17 +229,20 @@ def named_banding(outline: Outline, bands: Bands) -> Banding:
     if bands.rolling and bands.staggered:
         raise UserError(f"{where} cannot be both rolling and staggered. Leave one out.")
     groups = groups_ending_at(outline, numbers[bands.last])
-    if named := [group for group in groups if group.stages.start == numbers[bands.first]]:
+    if found := [group for group in groups if group.stages.start == numbers[bands.first]]:
         # Bands that share no rows have none to roll.
-        group = named[-1 if bands.rolling else 0]
+        group = found[-1 if bands.rolling else 0]
         if group.allows(bands.size, bands.staggered):
             return Banding(group, bands.size, bands.staggered)
         if group.allows(bands.size):
-            count = group.count(bands.size)
-            raise UserError(f"{where} are staggered, which takes an even number, not {count}.")
+            count = group.count(bands.size, staggered=True)
+            if count % 2:
+                raise UserError(f"{where} are staggered, which takes an even number, not {count}.")
+            raise UserError(f"{where} are staggered, so their size must divide {group.extent}.")
         least = max(math.ceil(window.kept / window.rate) for window in group.windows)
         rolls = f", and at least {least} for them to roll" if least > 1 else ""
-        divides = "" if group.may_overrun else " that divides it"
+        may_be_short = group.may_overrun or group.extent % group.granule == 0
+        divides = "" if may_be_short else " that divides it"
         raise UserError(
             f"{where} have size {bands.size}. It must be a multiple of {group.granule} below "
             f"{group.extent}{divides}{rolls}."

@@ -77,7 +77,7 @@ class Estimator:
             for o in nest.operands
         ]
         moved = [self.operand_routes[number] for number in planner.moved]
-        self.trip_cycles = max(route.trip_cycles for route in moved or [self.routes.activations])
+        self.trip_cycles = max((route.trip_cycles for route in moved), default=0)
         self.array_drain = latency.matrix_drain_cycles(hardware) if nest.product else 0
         self.vector_passes = max(1, len(nest.inner) + len(nest.outer))
         load, matrix, vector, next_ = (
@@ -107,7 +107,8 @@ class Estimator:
             loads * self.load_words + outer_vectors * self.vector_words + chunks * self.chunk_words
         )
         executed = loads + outer_vectors + chunks * self.chunk_instructions
-        dispatch_cycles: float = executed_words + ISSUE_CYCLES * executed
+        word_cycles = 2 if self.hardware.single_port_queues else 1
+        dispatch_cycles: float = word_cycles * executed_words + ISSUE_CYCLES * executed
         # A loop's first and last tiles may each need code of their own.
         copies = 1 + len(tiling.tiled) / 2
         for loop in tiling.tiled:
@@ -237,7 +238,8 @@ class Estimator:
         one_tile = max(matrix_cycles, vector_cycles) / work.tiles
         return min(depth // passes * one_tile - one_vector / 2, depth * matrix_cycles / work.chunks)
 
-    @staticmethod
-    def cycles(work: Work, paths: Paths) -> float:
+    def cycles(self, work: Work, paths: Paths) -> float:
+        """Where constants come from a slow memory, it is the limit of the whole program."""
+        fetch_weight = 1 if self.routes.has_slow_constants else FETCH_WEIGHT
         side = SIDE_WEIGHT * (work.vector_cycles + work.dispatch_cycles)
-        return max(paths) + side + work.traffic_cost + FETCH_WEIGHT * work.fetch_cycles
+        return max(paths) + side + work.traffic_cost + fetch_weight * work.fetch_cycles
