@@ -219,15 +219,13 @@ def _compile(
             best = min(compiled(without, 0), best, key=_rank)
     usual = best._attempt.policy
     # Fetching the first instructions takes much of a short run, and no guess knows of that.
-    if (
-        best.cycles < _SHORT_RUN_CYCLES
-        and best._attempt.preloads.during
-        and given.preload_beam is None
-    ):
+    is_short = best.cycles < _SHORT_RUN_CYCLES
+    if is_short and best._attempt.preloads.during and given.preload_beam is None:
         best = min(best, compiled(usual._replace(preload_beam=0), 0), key=_rank)
     # Other policies are compared at effort 0, and only the best gets the longer search.
     quick = best
-    if effort and best._attempt.residency.outline.bands and not (given.bands or given.stages):
+    guessed_bands = best._attempt.residency.outline.bands and not (given.bands or given.stages)
+    if effort and guessed_bands and not is_short:
         quick = min(best, _with_timed_bands(best, backend, compiled), key=_rank)
         usual = quick._attempt.policy
     for level in range(1, effort + 1):

@@ -90,7 +90,7 @@ MUTANTS = {
         "matrix/engine.py", "may_begin &= issue.may_stream", "pass"
     ),
     "a matrix passes its banks on a cycle too soon": Mutant(
-        "matrix/engine.py", '"passes_on", cycles,', '"passes_on", cycles - 1,'
+        "matrix/engine.py", "drain_cycles - early_cycles,", "drain_cycles - early_cycles - 1,"
     ),
     "a store passes its banks on before it has read them": Mutant(
         "dma/store.py", "eq(reading & ready |", "eq(accept |"

@@ -183,10 +183,8 @@ class MatrixEngine(wiring.Component):
             update.enable.eq(delay(m, nests.inner.step, "updating", cycles, reset=True)),
         ]
         if hardware.early_start:
-            cycles = drain_cycles - latency.MATRIX_OVERLAP_CYCLES
-            ends, drain_cycles = (
-                delay(m, ends, "passes_on", cycles, reset=True),
-                drain_cycles - cycles,
-            )
+            early_cycles = latency.MATRIX_OVERLAP_CYCLES
+            ends = delay(m, ends, "passes_on", drain_cycles - early_cycles, reset=True)
             m.d.comb += self.issue.passes_on.eq(ends)
+            drain_cycles = early_cycles
         m.d.comb += self.issue.done.eq(delay(m, ends, "done", drain_cycles, reset=True))

@@ -217,9 +217,8 @@ class Pointwise(wiring.Component):
         windows = pieces(pick(m, storage, packings, "packed"), 8 * port_bytes)
         masks = pieces(low_ones(count << storage, 4 * hardware.vector_lanes), port_bytes)
         address = (address + part * port_bytes)[: len(address)]
-        banks = settings.hold(
-            fields.scratchpad_banks(out.place, hardware), "out_banks", Turn.WRITES
-        )
+        banks = fields.scratchpad_banks(out.place, hardware)
+        banks = settings.hold(banks, "out_banks", Turn.WRITES)
         requests = Stages(m, "write", wire(m, any_of(turns), "writing"), hardware.clock_gating)
         m.d.comb += [
             port.enable.eq(delay(m, requests.valid(0), "write_enable", reset=True)),
