@@ -42,6 +42,7 @@ SPACES = {
         "bus_bytes": (4, 8, 16),
         "single_port_accumulator": EITHER,
         "single_port_queues": EITHER,
+        "early_start": EITHER,
         "weight_coding": EITHER,
     },
     "sww": {
@@ -56,9 +57,7 @@ SPACES = {
         "single_port_accumulator": EITHER,
     },
 }
-BASE = Hardware(
-    accumulator_kib=4, instruction_kib=2, queue_depth=4, clock_gating=True, early_start=True
-)
+BASE = Hardware(accumulator_kib=4, instruction_kib=2, queue_depth=4, clock_gating=True)
 
 
 def model(name):
