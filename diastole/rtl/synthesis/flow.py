@@ -261,7 +261,10 @@ def _for_device(
         paths = (path,)
         note = "The clock is nextpnr's for speed grade 6, with a register on every port."
     else:
-        note = "There is no clock: it fits, but does not route. Try fewer banks or a narrower bus."
+        note = (
+            "There is no clock: it fits, but does not route. "
+            "Try fewer banks, a narrower bus or smaller memories."
+        )
     return Synthesis(
         hardware,
         target=device.name,

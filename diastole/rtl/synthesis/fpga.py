@@ -45,6 +45,8 @@ _MOST_TIMED_LUTS = 28_000
 """Placing for timing takes more wire, and the router stalls on it beyond this size."""
 _CONGESTED_WIRES, _LEAST_RELIEF, _MOST_ROUNDS = 2_000, 0.1, 1_000
 """The router has no limit of its own. It has stalled if two rounds each relieve less than this."""
+_MOST_PLACER_STEPS = 3_000
+"""Nor has the placer, which can fail for good to move block RAMs apart."""
 _WRAPPER = "diastole_pins"
 _CLOCK = "clk"
 
@@ -85,7 +87,9 @@ def _resources(cells: Counter[str]) -> Resources:
 
 
 def has_stalled(log: str) -> bool:
-    """Whether nextpnr's router is getting nowhere."""
+    """Whether nextpnr's placer or its router is getting nowhere."""
+    if log.count(" steplen=") > _MOST_PLACER_STEPS:
+        return True
     overused = [int(count) for count in re.findall(r" overused=(\d+) ", log)]
     slow = [
         after > max(_CONGESTED_WIRES, (1 - _LEAST_RELIEF) * before)

@@ -27,6 +27,12 @@ def test_a_stall_is_told_from_a_slow_end(counts, stalled):
     assert fpga.has_stalled(log_of(counts)) is stalled
 
 
+@pytest.mark.parametrize(("steps", "stalled"), [(539, False), (5843, True)])
+def test_a_placer_that_never_settles_is_stopped(steps, stalled):
+    log = "".join(f"Info: iter={n} steplen=1.7 a=2.5 penalty=[5.4]\n" for n in range(steps))
+    assert fpga.has_stalled(log) is stalled
+
+
 @pytest.fixture
 def router(tmp_path, monkeypatch):
     """In nextpnr's place, a program that stalls for ever unless it may place for least wire."""
