@@ -1,6 +1,6 @@
 """Bank ownership: which unfinished instructions of other engines each instruction waits for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
@@ -25,8 +25,11 @@ class _Owners(NamedTuple):
     live: Value
     ending: Value
 
+    def overlaps(self, banks: Value) -> Value:
+        return Cat((owned & banks).any() for owned in self.banks)
+
     def of(self, banks: Value) -> Value:
-        return self.live & Cat((owned & banks).any() for owned in self.banks)
+        return self.live & self.overlaps(banks)
 
 
 class Scoreboard(wiring.Component):
@@ -67,17 +70,19 @@ class Scoreboard(wiring.Component):
     def elaborate(self, platform: Platform) -> Module:
         m = Module()
         starts_early = self._hardware.early_start
-        committed, to_end, to_passing = {}, {}, {}
+        committed, to_end, to_passing, overlaps = {}, {}, {}, {}
         for engine in Engine:
             name = engine.name.lower()
             slots = committed[engine] = self._slot(m, self.commit[engine], f"{name}_committed")[1]
             oldest, ending = self._slot(m, self.done[engine], f"{name}_ended")
             self._count(m, engine, oldest)
+            live = _live(m, name, slots, ending)
             banks = [
                 latch(m, enable, self.banks, f"{name}_banks{slot}")
                 for slot, enable in enumerate(slots)
             ]
-            to_end[engine] = _Owners(banks, _live(m, name, slots, ending), ending)
+            to_end[engine] = _Owners(banks, live, ending)
+            overlaps[engine] = wire(m, to_end[engine].overlaps(self.banks), f"{name}_overlaps")
             if starts_early and engine is not Engine.LOAD:
                 name = f"{name}_passing"
                 passing = self._slot(m, self.passes_on[engine], name)[1]
@@ -85,20 +90,25 @@ class Scoreboard(wiring.Component):
 
         for engine in Engine:
             name = engine.name.lower()
-            upcoming = self._slot(m, self.accept[engine], f"{name}_accepted")[0]
             others = {other: to_end[other] for other in Engine if other is not engine}
             others |= {o: owners for o, owners in to_passing.items() if (o, engine) in PASSES_ON_TO}
-            needed = self.banks
-            if starts_early and engine is Engine.MATRIX:
-                needed, lanes = self.weight_banks, to_passing[Engine.VECTOR]
-                self._await_stream(m, committed[engine], [*others.values()], lanes, upcoming)
-            conflicts = Cat(
-                Mux(self.fence & (_FENCED_BY.get(engine) is other), owners.live, owners.of(needed))
-                for other, owners in others.items()
-            )
-            ending = Cat(owners.ending for owners in others.values())
-            waits = self._waits(m, name, committed[engine], conflicts, ending)
+            streams_later = starts_early and engine is Engine.MATRIX
+            if streams_later:
+                conflicts = Cat(owners.of(self.weight_banks) for owners in others.values())
+            else:
+                conflicts = Cat(
+                    owners.live
+                    & Mux(self.fence & (_FENCED_BY.get(engine) is other), -1, overlaps[other])[
+                        : self._depth
+                    ]
+                    for other, owners in others.items()
+                )
+            waits = self._waits(m, name, engine, committed[engine], conflicts, others.values())
+            upcoming = self._slot(m, self.accept[engine], f"{name}_accepted")[0]
             m.d.sync += self.released[engine].eq(pick(m, upcoming, waits, f"{name}_waits") == 0)
+            if streams_later:
+                lanes = to_passing[Engine.VECTOR]
+                self._await_stream(m, committed[engine], [*others.values()], lanes, upcoming)
         return m
 
     def _await_stream(
@@ -113,18 +123,23 @@ class Scoreboard(wiring.Component):
         count = self._hardware.banks
         narrow, wide = self.banks[:count], self.banks[count:].shift_left(count)
         conflicts = Cat(*(other.of(narrow) for other in others), lanes.of(wide))
-        ending = Cat(each.ending for each in (*others, lanes))
-        waits = self._waits(m, "stream", committed, conflicts, ending)
+        waits = self._waits(m, "stream", Engine.MATRIX, committed, conflicts, (*others, lanes))
         latest = pick(m, upcoming, [waits[-1], *waits[:-1]], "stream_waits")
         m.d.sync += self.may_stream.eq(latest == 0)
 
     def _waits(
-        self, m: Module, name: str, committed: Value, conflicts: Value, ending: Value
+        self,
+        m: Module,
+        name: str,
+        engine: Engine,
+        committed: Value,
+        conflicts: Value,
+        owners: Iterable[_Owners],
     ) -> list[Signal]:
-        """For each slot, the `conflicts` of its commit that have not ended since."""
+        """For each slot, the `conflicts` of its commit that `owners` have not ended since."""
         conflicts = wire(m, conflicts, f"{name}_conflicts")
-        remaining = wire(m, ~ending, f"{name}_remaining")
-        changes = committed.any() | self.done.any()
+        remaining = wire(m, ~Cat(each.ending for each in owners), f"{name}_remaining")
+        changes = self.commit[engine] | self.done.any()
         if self._hardware.early_start:
             changes |= self.passes_on.any()
         waits = [data_register(len(conflicts), f"{name}_waits{n}") for n in range(self._depth)]
