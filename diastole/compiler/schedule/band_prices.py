@@ -26,7 +26,7 @@ STAGE_WORDS = 28
 FREE_BANKS_TRIED = (2, 3, 4, 5, 7)
 """The largest bands are priced that leave the fullest stage this many banks."""
 COUNTS_TRIED = 4
-"""Among so many numbers of bands from there, the one that overruns least is taken."""
+"""Among so many numbers of bands from there, the most even one is priced too."""
 LEAST_GAIN = 0.005
 """The guess is rough, so bands must promise this much."""
 EXPOSED_SHARE = 0.25

@@ -17,10 +17,9 @@ PASS_OVERHEAD_CYCLES = MOVE_OVERHEAD_CYCLES + latency.VECTOR_WRITE_CYCLES + late
 _SLOT_BYTES, _HALF_BYTES = 4, 2
 
 
-def tile_overhead_cycles(passes: int, hardware: Hardware) -> int:
-    """Of one tile's passes. Only the first does not read what the pass before it wrote."""
-    hidden_cycles = latency.VECTOR_OVERLAP_CYCLES if passes and hardware.early_start else 0
-    return passes * PASS_OVERHEAD_CYCLES - hidden_cycles
+def tile_overlap_cycles(passes: int, hardware: Hardware) -> int:
+    """By how much a tile starts early. Only its first pass does not read the one before it."""
+    return latency.VECTOR_OVERLAP_CYCLES if passes and hardware.early_start else 0
 
 
 class _Read(NamedTuple):
@@ -69,8 +68,7 @@ class LaneWork:
         each = [_pass_cycles(made, counts) for made in self._passes[spill]]
         inner = len(nest.inner)
         cycles = chunks * sum(each[:inner]) + result_tiles * sum(each[inner:])
-        if self.hardware.early_start and each:
-            cycles -= (result_tiles - 1) * latency.VECTOR_OVERLAP_CYCLES
+        cycles -= (result_tiles - 1) * tile_overlap_cycles(len(each), self.hardware)
         if nest.partial:
             results = math.prod(counts[loop] for loop in nest.partial.loops)
             cycles += (chunks - result_tiles) * (2 * results + MOVE_OVERHEAD_CYCLES)

@@ -12,7 +12,7 @@ from diastole.compiler.nest.array_loops import ArrayWork, array_loops
 from diastole.compiler.nest.nest import PORTS, Filter, Nest, Operand, Role, Use
 from diastole.compiler.nest.slots import slot_layout
 from diastole.compiler.schedule.estimate import ARRAY_USES, TRAFFIC_WEIGHT
-from diastole.compiler.schedule.lanes import PASS_OVERHEAD_CYCLES, LaneWork, tile_overhead_cycles
+from diastole.compiler.schedule.lanes import PASS_OVERHEAD_CYCLES, LaneWork, tile_overlap_cycles
 from diastole.compiler.schedule.memo import Memo
 from diastole.compiler.schedule.outline import size_bytes
 from diastole.compiler.schedule.routes import Route, routes
@@ -244,7 +244,8 @@ class StageWork:
         fill_cycles = latency.matrix_drain_cycles(hardware)
         fill_cycles += 0 if hardware.early_start else hardware.rows
         more_tiles = max(0.0, self.tiles - 1)
-        vector_cycles += more_tiles * tile_overhead_cycles(self.vector_passes, hardware)
+        overlap_cycles = tile_overlap_cycles(self.vector_passes, hardware)
+        vector_cycles += more_tiles * (self.vector_passes * PASS_OVERHEAD_CYCLES - overlap_cycles)
         busy, hidden = max(matrix_cycles, vector_cycles), min(matrix_cycles, vector_cycles)
         # Each bank of the accumulator is filled, waits for the array to drain, and is emptied.
         busy = max(busy, (matrix_cycles + vector_cycles + more_tiles * fill_cycles) / 2)
